@@ -1,0 +1,104 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/operands.h"
+#include "kernels/optimizer.h"
+
+namespace tessera {
+
+// The arithmetic of a training step, apart from matrix products.
+//
+// A call is enqueued on `stream`; it allocates no device memory and never waits for the device.
+// Every size may be zero. The same inputs give the same bits, whatever the number of threads or
+// their timing. Objects are stateless, and may be called from several threads.
+class Kernels {
+ public:
+  virtual ~Kernels() = default;
+
+  // Sets element (r, c) of the table to the nearest value to
+  // UniformFromBits(RandomBits(DeriveKey(table_key, r), c), bound), and zeroes the tile's state
+  // and gradient. `tile` itself is in the host's memory.
+  virtual void InitializeTile(const TileView& tile, OptimizerKind optimizer, float bound,
+                              StreamHandle stream) const = 0;
+
+  // Writes every bag's weighted sum of rows; zeros for an empty bag.
+  virtual void Pool(const Lookup& lookup, float* pooled, StreamHandle stream) const = 0;
+
+  // The size of the workspace that the next two calls share. It reads only the host's descriptors.
+  virtual size_t UpdateWorkspaceBytes(const Lookup& lookup) const = 0;
+
+  // Groups the ids by row, into `workspace`. It reads neither weights nor gradients, so it can run
+  // a stage early, beside another batch's step.
+  virtual void SortIds(const Lookup& lookup, void* workspace, StreamHandle stream) const = 0;
+
+  // The backward pass, fused with the optimizer: sums the weighted gradients of all occurrences of
+  // each row, and updates the row once. Other rows and their state stay as they are. A replicated
+  // tile is not updated: its sums and marks go to its `gradient`.
+  //
+  // Element (r, c) of a half table is stored with RoundStochastic and the bits
+  // RandomBits(DeriveKey(DeriveKey(~table_key, step), r), c).
+  virtual void UpdateRows(const Lookup& lookup, void* workspace, const float* pooled_gradients,
+                          const OptimizerStep& step, StreamHandle stream) const = 0;
+
+  // Updates the marked rows of each replicated tile from its `gradient`, as UpdateRows would, and
+  // zeroes that again. Other tiles are skipped.
+  virtual void UpdateReplicatedRows(Mirrored<TileView> tiles, const OptimizerStep& step,
+                                    StreamHandle stream) const = 0;
+
+  // Carries out `sums` on `rows` rows of `buffer`. No target overlaps another target or a source.
+  virtual void SumBlocks(Mirrored<BlockSum> sums, Mirrored<Block> sources, int64_t rows,
+                         float* buffer, StreamHandle stream) const = 0;
+
+  // values = values + bias, and then max(values, 0) if `relu`. A NaN stays a NaN.
+  virtual void AddBias(Matrix values, const float* bias, bool relu, StreamHandle stream) const = 0;
+
+  // The size of the workspace of AddBiasBackward and CrossBackward. It never falls as `rows` grows.
+  virtual size_t BiasWorkspaceBytes(int64_t rows, int64_t columns) const = 0;
+
+  // If `relu`, zeroes `gradient` where `output` is not positive. Then sets `bias_gradient` to its
+  // column sums, which are zeros when it has no rows.
+  virtual void AddBiasBackward(Matrix gradient, Matrix output, bool relu, float* bias_gradient,
+                               void* workspace, StreamHandle stream) const = 0;
+
+  // Writes for each sample its dense vector, and then the dot products of its vectors in the order
+  // (0,1), (0,2), ..., (1,2), ...
+  virtual void Interact(const InteractionInputs& inputs, Matrix output,
+                        StreamHandle stream) const = 0;
+
+  // Overwrites `gradients`.
+  virtual void InteractBackward(const InteractionInputs& inputs, Matrix output_gradient,
+                                const InteractionInputs& gradients, StreamHandle stream) const = 0;
+
+  // One layer of a cross network: output = first * (product + bias) + previous.
+  virtual void Cross(Matrix first, Matrix product, const float* bias, Matrix previous,
+                     Matrix output, StreamHandle stream) const = 0;
+
+  // Adds gradient * (product + bias) to `first_gradient`, replaces `product` by its own gradient,
+  // gradient * first, and sets `bias_gradient` to the column sums of that.
+  virtual void CrossBackward(Matrix first, Matrix product, const float* bias, Matrix gradient,
+                             Matrix first_gradient, float* bias_gradient, void* workspace,
+                             StreamHandle stream) const = 0;
+
+  // target = source, or target += source if `accumulate`.
+  virtual void CopyMatrix(Matrix source, Matrix target, bool accumulate,
+                          StreamHandle stream) const = 0;
+
+  // Rounds to nearest. Rows of `target` are `target_stride` elements apart.
+  virtual void ConvertToBf16(Matrix source, Bf16* target, int64_t target_stride,
+                             StreamHandle stream) const = 0;
+
+  // Sets `*loss` to the sum of weights * LogisticLoss(logits, labels), and `gradients` to its
+  // derivative by each logit.
+  virtual void WeightedLogisticLoss(const float* logits, const float* labels, const float* weights,
+                                    int64_t size, float* gradients, float* loss,
+                                    StreamHandle stream) const = 0;
+
+  // One pass over flat parameters, under any optimizer but row-wise Adagrad.
+  virtual void UpdateDense(float* parameters, const float* gradients, float* first_state,
+                           float* second_state, int64_t size, const OptimizerStep& step,
+                           StreamHandle stream) const = 0;
+};
+
+}  // namespace tessera

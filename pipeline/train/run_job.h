@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string>
+
+#include "proto/assignment.pb.h"
+
+namespace tessera {
+
+enum class DeviceKind { kCpu, kCuda };
+
+// What this worker has to train with.
+struct WorkerResources {
+  DeviceKind device = DeviceKind::kCpu;
+  int device_index = 0;
+  int threads = 1;
+  // The local IP address at which peers reach this worker's collectives.
+  std::string address;
+  // A listening TCP socket, at the assignment's `store_address` if this is rank 0. RunJob closes
+  // it.
+  int store_socket = -1;
+};
+
+// How a running job and its worker talk. Both methods are called from several threads, on the step
+// path, and must return at once.
+class JobControl {
+ public:
+  virtual ~JobControl() = default;
+
+  // Once any rank says true, all ranks stop after one step that they agree on.
+  virtual bool StopRequested() = 0;
+  virtual void Report(const v1::Progress& progress) = 0;
+};
+
+// Runs one rank of a job: connects to its peers, trains, evaluates and exports. The result's phase
+// is FINISHED unless the job was stopped.
+//
+// Throws PeerError (pipeline/comm/peer_error.h) where the cause lies with another rank, and any
+// other exception where it lies here. With a peer that neither answers nor exits, it may block
+// for `parallel.timeout_seconds`; only ending the process cuts that short.
+v1::Progress RunJob(const v1::Assignment& assignment, const WorkerResources& resources,
+                    JobControl& control);
+
+}  // namespace tessera

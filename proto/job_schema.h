@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "proto/job_spec.pb.h"
+
+namespace tessera {
+
+struct TableSchema {
+  std::string name;
+  int64_t rows = 0;
+  int32_t dim = 0;
+  v1::EmbeddingSpec::Dtype dtype = v1::EmbeddingSpec::FP32;
+  v1::EmbeddingSpec::Sharding sharding = v1::EmbeddingSpec::AUTO;
+};
+
+struct SparseFeatureSchema {
+  v1::FeatureSpec spec;
+  int32_t table = 0;  // Index into JobSchema::tables.
+};
+
+// A job's features and tables, in the one order that readers, planner and model share.
+struct JobSchema {
+  std::vector<v1::FeatureSpec> dense;  // In the job's order.
+  std::vector<TableSchema> tables;     // In the order of their first mention.
+  // By table and then in the job's order, which is the order of TorchRec's pooled output.
+  std::vector<SparseFeatureSchema> sparse;
+};
+
+// `job` must be normalized: each feature has one column and names its table.
+JobSchema SchemaOf(const v1::JobSpec& job);
+
+}  // namespace tessera
