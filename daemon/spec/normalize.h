@@ -1,0 +1,18 @@
+#pragma once
+
+#include "daemon/spec/spec_error.h"
+#include "proto/job_spec.pb.h"
+
+namespace tessera {
+
+// Returns the form that the coordinator stores and the trainer runs: ranges expanded, one column in
+// each feature, every table named and every default filled in. `train.epochs` stays 0 only when
+// `train.max_steps` alone bounds the job. Pure and idempotent. Throws SpecError for a job that the
+// trainer could not run.
+v1::JobSpec NormalizeJob(v1::JobSpec job);
+
+// Throws SpecError unless every data path or glob matches something on this host's file system and
+// `init.weights` is a file.
+void CheckInputsExist(const v1::JobSpec& job);
+
+}  // namespace tessera
