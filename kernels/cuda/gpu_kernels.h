@@ -1,0 +1,56 @@
+#pragma once
+
+#include "kernels/kernels.h"
+
+namespace tessera::gpu {
+
+// Each method is defined beside its kernel, in the file that is named above it.
+class GpuKernels final : public Kernels {
+ public:
+  // pool.cu
+  void Pool(const Lookup& lookup, float* pooled, StreamHandle stream) const override;
+  void SumBlocks(Mirrored<BlockSum> sums, Mirrored<Block> sources, int64_t rows, float* buffer,
+                 StreamHandle stream) const override;
+
+  // sort_ids.cu
+  size_t UpdateWorkspaceBytes(const Lookup& lookup) const override;
+  void SortIds(const Lookup& lookup, void* workspace, StreamHandle stream) const override;
+
+  // update_rows.cu
+  void UpdateRows(const Lookup& lookup, void* workspace, const float* pooled_gradients,
+                  const OptimizerStep& step, StreamHandle stream) const override;
+  void UpdateReplicatedRows(Mirrored<TileView> tiles, const OptimizerStep& step,
+                            StreamHandle stream) const override;
+
+  // interaction.cu
+  void Interact(const InteractionInputs& inputs, Matrix output, StreamHandle stream) const override;
+  void InteractBackward(const InteractionInputs& inputs, Matrix output_gradient,
+                        const InteractionInputs& gradients, StreamHandle stream) const override;
+
+  // elementwise.cu
+  void InitializeTile(const TileView& tile, OptimizerKind optimizer, float bound,
+                      StreamHandle stream) const override;
+  void AddBias(Matrix values, const float* bias, bool relu, StreamHandle stream) const override;
+  void Cross(Matrix first, Matrix product, const float* bias, Matrix previous, Matrix output,
+             StreamHandle stream) const override;
+  void CopyMatrix(Matrix source, Matrix target, bool accumulate,
+                  StreamHandle stream) const override;
+  void ConvertToBf16(Matrix source, Bf16* target, int64_t target_stride,
+                     StreamHandle stream) const override;
+  void UpdateDense(float* parameters, const float* gradients, float* first_state,
+                   float* second_state, int64_t size, const OptimizerStep& step,
+                   StreamHandle stream) const override;
+
+  // reductions.cu
+  size_t BiasWorkspaceBytes(int64_t rows, int64_t columns) const override;
+  void AddBiasBackward(Matrix gradient, Matrix output, bool relu, float* bias_gradient,
+                       void* workspace, StreamHandle stream) const override;
+  void CrossBackward(Matrix first, Matrix product, const float* bias, Matrix gradient,
+                     Matrix first_gradient, float* bias_gradient, void* workspace,
+                     StreamHandle stream) const override;
+  void WeightedLogisticLoss(const float* logits, const float* labels, const float* weights,
+                            int64_t size, float* gradients, float* loss,
+                            StreamHandle stream) const override;
+};
+
+}  // namespace tessera::gpu

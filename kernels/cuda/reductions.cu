@@ -1,0 +1,187 @@
+// Kernels that sum over the batch. The order of their additions depends on shapes alone.
+
+#include "kernels/cuda/gpu_kernels.h"
+#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/pack.cuh"
+
+namespace tessera::gpu {
+namespace {
+
+// Column sums take two stages: slabs of rows into the workspace, and then the slabs' sums.
+constexpr int64_t kSlabRows = 64;
+// The second stage has little to read, so it puts most of a block's threads along the rows.
+constexpr int kSecondStageLanes = 4;
+constexpr int kLossThreads = 1024;
+
+// Gives thread t < `lanes` the sum over the threads t, t + lanes, and so on. `lanes` and the
+// block's size are powers of two. The whole block must call it, with N shared floats a thread.
+template <int N>
+__device__ __forceinline__ Floats<N> SumOverBlock(Floats<N> sum, uint32_t lanes) {
+  float* slot = SharedFloats() + threadIdx.x * N;
+  for (uint32_t half = blockDim.x / 2; half >= lanes; half /= 2) {
+    // Each slot is written once, when its thread drops out, so one barrier a round is enough.
+    if (threadIdx.x >= half && threadIdx.x < 2 * half) Store(slot, sum);
+    __syncthreads();
+    if (threadIdx.x < half) Accumulate(sum, Load<N>(slot + half * N));
+  }
+  return sum;
+}
+
+struct SlabShape {
+  int64_t rows;
+  int64_t columns;
+  int64_t slab_rows;
+  uint32_t blocks_per_slab;
+  uint32_t lanes;  // The threads of a block that lie side by side in a row.
+};
+
+template <int N, typename Operation>
+__global__ void SumSlabsKernel(SlabShape shape, Operation operation, float* sums) {
+  const int64_t slab = blockIdx.x / shape.blocks_per_slab;
+  const int64_t first_pack = int64_t{blockIdx.x % shape.blocks_per_slab} * shape.lanes;
+  const int64_t column = (first_pack + threadIdx.x % shape.lanes) * N;
+  const int64_t end = min((slab + 1) * shape.slab_rows, shape.rows);
+  Floats<N> sum = {};
+  if (column < shape.columns) {
+    const int64_t row_step = kBlockSize / shape.lanes;
+    for (int64_t row = slab * shape.slab_rows + threadIdx.x / shape.lanes; row < end;
+         row += row_step) {
+      Accumulate(sum, operation.template Apply<N>(row, column));
+    }
+  }
+  sum = SumOverBlock(sum, shape.lanes);
+  if (threadIdx.x < shape.lanes && column < shape.columns) {
+    Store(sums + slab * shape.columns + column, sum);
+  }
+}
+
+// Sets each row of `sums`, which has no padding, to the sum of `slab_rows` of the operation's rows.
+template <typename Operation>
+void SumSlabs(const char* name, int64_t rows, int64_t slab_rows, int max_lanes, bool packed,
+              const Operation& operation, Matrix sums, StreamHandle stream) {
+  const int pack = packed && Packable(sums) ? kPackFloats : 1;
+  const int lanes = LanesFor(sums.columns / pack, max_lanes);
+  const int64_t blocks_per_slab = CeilDiv(sums.columns / pack, lanes);
+  const SlabShape shape = {rows, sums.columns, slab_rows, static_cast<uint32_t>(blocks_per_slab),
+                           static_cast<uint32_t>(lanes)};
+  Launch(name, pack > 1 ? SumSlabsKernel<kPackFloats, Operation> : SumSlabsKernel<1, Operation>,
+         {.blocks = sums.rows * blocks_per_slab, .shared_floats = size_t{kBlockSize} * pack},
+         stream, shape, operation, sums.data);
+}
+
+struct Read {
+  template <int N>
+  __device__ __forceinline__ Floats<N> Apply(int64_t row, int64_t column) const {
+    return Load<N>(At(values, row, column));
+  }
+
+  Matrix values;
+};
+
+// Calls `operation.Apply<N>(row, column)` on every pack, and sums what it returns by column.
+template <typename Operation>
+void SumColumns(const char* name, int64_t rows, int64_t columns, bool packed,
+                const Operation& operation, float* sums, void* workspace, StreamHandle stream) {
+  const Matrix result = {sums, 1, columns, columns};
+  if (rows <= kSlabRows) {
+    SumSlabs(name, rows, kSlabRows, kWarpSize, packed, operation, result, stream);
+    return;
+  }
+  const Matrix slabs = {static_cast<float*>(workspace), CeilDiv(rows, kSlabRows), columns, columns};
+  SumSlabs(name, rows, kSlabRows, kWarpSize, packed, operation, slabs, stream);
+  SumSlabs(name, slabs.rows, slabs.rows, kSecondStageLanes, Packable(slabs), Read{slabs}, result,
+           stream);
+}
+
+struct ReluGradient {
+  template <int N>
+  __device__ __forceinline__ Floats<N> Apply(int64_t row, int64_t column) const {
+    Floats<N> gradients = Load<N>(At(gradient, row, column));
+    const Floats<N> outputs = Load<N>(At(output, row, column));
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      gradients[i] = outputs[i] > 0.0F ? gradients[i] : 0.0F;
+    }
+    Store(At(gradient, row, column), gradients);
+    return gradients;
+  }
+
+  Matrix gradient;
+  Matrix output;
+};
+
+struct CrossGradient {
+  template <int N>
+  __device__ __forceinline__ Floats<N> Apply(int64_t row, int64_t column) const {
+    const Floats<N> gradients = Load<N>(At(gradient, row, column));
+    const Floats<N> factors = Load<N>(At(first, row, column));
+    const Floats<N> biases = Load<N>(bias + column);
+    Floats<N> products = Load<N>(At(product, row, column));
+    Floats<N> first_gradients = Load<N>(At(first_gradient, row, column));
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      first_gradients[i] += gradients[i] * (products[i] + biases[i]);
+      products[i] = gradients[i] * factors[i];
+    }
+    Store(At(first_gradient, row, column), first_gradients);
+    Store(At(product, row, column), products);
+    return products;
+  }
+
+  Matrix first;
+  Matrix product;
+  const float* bias;
+  Matrix gradient;
+  Matrix first_gradient;
+};
+
+// One block, as a batch has only a few samples for each of its threads.
+__global__ void __launch_bounds__(kLossThreads)
+    LossKernel(const float* logits, const float* labels, const float* weights, int64_t size,
+               float* gradients, float* loss) {
+  Floats<1> sum = {};
+  for (int64_t i = threadIdx.x; i < size; i += kLossThreads) {
+    const float logit = logits[i];
+    const float label = labels[i];
+    const float weight = weights[i];
+    sum[0] = AddWeighted(sum[0], LogisticLoss(logit, label), weight);
+    gradients[i] = weight * (Sigmoid(logit) - label);
+  }
+  sum = SumOverBlock(sum, 1);
+  if (threadIdx.x == 0) *loss = sum[0];
+}
+
+}  // namespace
+
+size_t GpuKernels::BiasWorkspaceBytes(int64_t rows, int64_t columns) const {
+  return CeilDiv(rows, kSlabRows) * columns * sizeof(float);
+}
+
+void GpuKernels::AddBiasBackward(Matrix gradient, Matrix output, bool relu, float* bias_gradient,
+                                 void* workspace, StreamHandle stream) const {
+  if (relu) {
+    SumColumns("AddBiasBackward", gradient.rows, gradient.columns, Packable(gradient, output),
+               ReluGradient{gradient, output}, bias_gradient, workspace, stream);
+  } else {
+    SumColumns("AddBiasBackward", gradient.rows, gradient.columns, Packable(gradient),
+               Read{gradient}, bias_gradient, workspace, stream);
+  }
+}
+
+void GpuKernels::CrossBackward(Matrix first, Matrix product, const float* bias, Matrix gradient,
+                               Matrix first_gradient, float* bias_gradient, void* workspace,
+                               StreamHandle stream) const {
+  SumColumns("CrossBackward", gradient.rows, gradient.columns,
+             Packable(first, product, bias, gradient, first_gradient),
+             CrossGradient{first, product, bias, gradient, first_gradient}, bias_gradient,
+             workspace, stream);
+}
+
+void GpuKernels::WeightedLogisticLoss(const float* logits, const float* labels,
+                                      const float* weights, int64_t size, float* gradients,
+                                      float* loss, StreamHandle stream) const {
+  Launch("WeightedLogisticLoss", LossKernel, {1, kLossThreads, kLossThreads}, stream, logits,
+         labels, weights, size, gradients, loss);
+}
+
+}  // namespace tessera::gpu
