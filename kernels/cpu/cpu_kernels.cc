@@ -1,0 +1,108 @@
+#include "kernels/cpu/cpu_kernels.h"
+
+#include "kernels/cpu/operations.h"
+
+namespace tessera {
+namespace {
+
+class HostKernels final : public Kernels {
+ public:
+  void InitializeTile(const TileView& tile, OptimizerKind optimizer, float bound,
+                      StreamHandle /*stream*/) const override {
+    cpu::InitializeTile(tile, optimizer, bound);
+  }
+
+  void Pool(const Lookup& lookup, float* pooled, StreamHandle /*stream*/) const override {
+    cpu::Pool(lookup, pooled);
+  }
+
+  size_t UpdateWorkspaceBytes(const Lookup& lookup) const override {
+    return cpu::UpdateWorkspaceBytes(lookup);
+  }
+
+  void SortIds(const Lookup& lookup, void* workspace, StreamHandle /*stream*/) const override {
+    cpu::SortIds(lookup, workspace);
+  }
+
+  void UpdateRows(const Lookup& lookup, void* workspace, const float* pooled_gradients,
+                  const OptimizerStep& step, StreamHandle /*stream*/) const override {
+    cpu::UpdateRows(lookup, workspace, pooled_gradients, step);
+  }
+
+  void UpdateReplicatedRows(Mirrored<TileView> tiles, const OptimizerStep& step,
+                            StreamHandle /*stream*/) const override {
+    cpu::UpdateReplicatedRows(tiles, step);
+  }
+
+  void SumBlocks(Mirrored<BlockSum> sums, Mirrored<Block> sources, int64_t rows, float* buffer,
+                 StreamHandle /*stream*/) const override {
+    cpu::SumBlocks(sums, sources, rows, buffer);
+  }
+
+  void AddBias(Matrix values, const float* bias, bool relu,
+               StreamHandle /*stream*/) const override {
+    cpu::AddBias(values, bias, relu);
+  }
+
+  size_t BiasWorkspaceBytes(int64_t rows, int64_t columns) const override {
+    return cpu::BiasWorkspaceBytes(rows, columns);
+  }
+
+  void AddBiasBackward(Matrix gradient, Matrix output, bool relu, float* bias_gradient,
+                       void* workspace, StreamHandle /*stream*/) const override {
+    cpu::AddBiasBackward(gradient, output, relu, bias_gradient, workspace);
+  }
+
+  void Interact(const InteractionInputs& inputs, Matrix output,
+                StreamHandle /*stream*/) const override {
+    cpu::Interact(inputs, output);
+  }
+
+  void InteractBackward(const InteractionInputs& inputs, Matrix output_gradient,
+                        const InteractionInputs& gradients,
+                        StreamHandle /*stream*/) const override {
+    cpu::InteractBackward(inputs, output_gradient, gradients);
+  }
+
+  void Cross(Matrix first, Matrix product, const float* bias, Matrix previous, Matrix output,
+             StreamHandle /*stream*/) const override {
+    cpu::Cross(first, product, bias, previous, output);
+  }
+
+  void CrossBackward(Matrix first, Matrix product, const float* bias, Matrix gradient,
+                     Matrix first_gradient, float* bias_gradient, void* workspace,
+                     StreamHandle /*stream*/) const override {
+    cpu::CrossBackward(first, product, bias, gradient, first_gradient, bias_gradient, workspace);
+  }
+
+  void CopyMatrix(Matrix source, Matrix target, bool accumulate,
+                  StreamHandle /*stream*/) const override {
+    cpu::CopyMatrix(source, target, accumulate);
+  }
+
+  void ConvertToBf16(Matrix source, Bf16* target, int64_t target_stride,
+                     StreamHandle /*stream*/) const override {
+    cpu::ConvertToBf16(source, target, target_stride);
+  }
+
+  void WeightedLogisticLoss(const float* logits, const float* labels, const float* weights,
+                            int64_t size, float* gradients, float* loss,
+                            StreamHandle /*stream*/) const override {
+    cpu::WeightedLogisticLoss(logits, labels, weights, size, gradients, loss);
+  }
+
+  void UpdateDense(float* parameters, const float* gradients, float* first_state,
+                   float* second_state, int64_t size, const OptimizerStep& step,
+                   StreamHandle /*stream*/) const override {
+    cpu::UpdateDense(parameters, gradients, first_state, second_state, size, step);
+  }
+};
+
+}  // namespace
+
+const Kernels& CpuKernels() {
+  static const HostKernels kKernels;
+  return kKernels;
+}
+
+}  // namespace tessera

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "kernels/cpu/parallel.h"
+#include "kernels/operands.h"
+
+namespace tessera::cpu {
+
+struct LookupSize {
+  int64_t bags = 0;
+  int64_t ids = 0;
+  int64_t bytes = 0;  // The cost of visiting every id and bag, as ParallelFor counts it.
+};
+
+inline LookupSize SizeOfLookup(const Lookup& lookup) {
+  LookupSize size;
+  for (int32_t index = 0; index < lookup.segments.size; ++index) {
+    const Segment& segment = lookup.segments.host[index];
+    const int64_t row_bytes = lookup.tiles.host[segment.tile].width * kFloatBytes;
+    size.bags += segment.bags;
+    size.ids += segment.id_count;
+    size.bytes += segment.id_count * DivideUp(row_bytes, kCacheLine) * kCacheLine;
+    size.bytes += segment.bags * row_bytes;
+  }
+  return size;
+}
+
+// A task on rows starts with nothing prefetched, so large lookups get larger tasks.
+inline int64_t LookupTaskBytes(int64_t total_bytes) {
+  return std::clamp(total_bytes / 256, kTaskBytes, 8 * kTaskBytes);
+}
+
+// The part of `range` that lies in [first, first + count), counted from `first`. It may be empty.
+inline Range PartWithin(Range range, int64_t first, int64_t count) {
+  const int64_t begin = std::clamp<int64_t>(range.begin - first, 0, count);
+  return {begin, std::clamp(range.end - first, begin, count)};
+}
+
+}  // namespace tessera::cpu

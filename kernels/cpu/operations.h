@@ -1,0 +1,53 @@
+#pragma once
+
+// The functions behind CpuKernels(), by the file that defines them. kernels.h has their contracts.
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/operands.h"
+#include "kernels/optimizer.h"
+
+namespace tessera::cpu {
+
+// initialize.cc
+void InitializeTile(const TileView& tile, OptimizerKind optimizer, float bound);
+
+// pool.cc
+void Pool(const Lookup& lookup, float* pooled);
+
+// sorted_ids.cc
+size_t UpdateWorkspaceBytes(const Lookup& lookup);
+void SortIds(const Lookup& lookup, void* workspace);
+
+// update_rows.cc
+void UpdateRows(const Lookup& lookup, void* workspace, const float* pooled_gradients,
+                const OptimizerStep& step);
+
+// row_update.cc
+void UpdateReplicatedRows(Mirrored<TileView> tiles, const OptimizerStep& step);
+void UpdateDense(float* parameters, const float* gradients, float* first_state, float* second_state,
+                 int64_t size, const OptimizerStep& step);
+
+// elementwise.cc
+void SumBlocks(Mirrored<BlockSum> sums, Mirrored<Block> sources, int64_t rows, float* buffer);
+void AddBias(Matrix values, const float* bias, bool relu);
+void Cross(Matrix first, Matrix product, const float* bias, Matrix previous, Matrix output);
+void CopyMatrix(Matrix source, Matrix target, bool accumulate);
+void ConvertToBf16(Matrix source, Bf16* target, int64_t target_stride);
+
+// reductions.cc
+size_t BiasWorkspaceBytes(int64_t rows, int64_t columns);
+void AddBiasBackward(Matrix gradient, Matrix output, bool relu, float* bias_gradient,
+                     void* workspace);
+void CrossBackward(Matrix first, Matrix product, const float* bias, Matrix gradient,
+                   Matrix first_gradient, float* bias_gradient, void* workspace);
+void WeightedLogisticLoss(const float* logits, const float* labels, const float* weights,
+                          int64_t size, float* gradients, float* loss);
+
+// interaction.cc
+void Interact(const InteractionInputs& inputs, Matrix output);
+void InteractBackward(const InteractionInputs& inputs, Matrix output_gradient,
+                      const InteractionInputs& gradients);
+
+}  // namespace tessera::cpu

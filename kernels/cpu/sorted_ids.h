@@ -1,0 +1,62 @@
+#pragma once
+
+// The workspace in which SortIds leaves a lookup's ids for UpdateRows.
+
+#include <cstdint>
+
+#include "kernels/operands.h"
+
+namespace tessera::cpu {
+
+// One id. Only these eight bytes move during the sort.
+struct Occurrence {
+  uint32_t row_low;
+  uint32_t source;  // Counts from the tile's first Source.
+};
+
+// The rest of what an occurrence needs. The ids of a bag share one where they can: if they have no
+// weights, and the tile has at most 2^32 rows.
+struct Source {
+  int64_t gradient_offset;
+  float weight;
+  uint32_t row_high;
+};
+
+// One tile's ids. Once sorted, they are ordered by row, and then as they were in the lookup.
+struct TileIds {
+  Occurrence* occurrences;
+  Source* sources;
+  int64_t size;
+
+  int64_t Row(int64_t index) const {
+    const Occurrence occurrence = occurrences[index];
+    return (int64_t{sources[occurrence.source].row_high} << 32) | occurrence.row_low;
+  }
+};
+
+// The workspace's arrays. All but `tile_starts` have room for every id of the lookup.
+struct SortedIds {
+  SortedIds(void* workspace, int32_t tiles, int64_t ids)
+      : sources(static_cast<Source*>(workspace)),
+        occurrences(reinterpret_cast<Occurrence*>(sources + ids)),
+        spare(occurrences + ids),
+        tile_starts(reinterpret_cast<int64_t*>(spare + ids)),
+        tile_starts_end(tile_starts + tiles + 1) {}
+
+  static int64_t Bytes(int32_t tiles, int64_t ids) {
+    return ids * (sizeof(Source) + 2 * sizeof(Occurrence)) + (tiles + 1) * sizeof(int64_t);
+  }
+
+  TileIds OfTile(int64_t tile) const {
+    const int64_t start = tile_starts[tile];
+    return {occurrences + start, sources + start, tile_starts[tile + 1] - start};
+  }
+
+  Source* sources;
+  Occurrence* occurrences;
+  Occurrence* spare;     // The sort's second buffer.
+  int64_t* tile_starts;  // The ids of all earlier tiles, and last the total.
+  int64_t* tile_starts_end;
+};
+
+}  // namespace tessera::cpu
