@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "tests/kernels/device_tile.h"
+#include "tests/kernels/reference.h"
+#include "tests/kernels/trial.h"
+
+namespace tessera {
+
+struct BagShape {
+  int64_t bags = 0;
+  int64_t min_length = 0;
+  int64_t max_length = 0;
+  bool weighted = false;
+  // The share of the ids that name the tile's middle row.
+  int64_t hot_percent = 0;
+};
+
+// Tiles and a batch of bags, on which the embedding kernels are compared with the reference.
+class Tables {
+ public:
+  enum class Values { kReal, kCoarse };
+
+  // `values` is what the ids' weights and the gradients are drawn from.
+  Tables(Trial& trial, const reference::Optimizer& optimizer, const std::vector<TileShape>& shapes,
+         Values values = Values::kReal);
+
+  DeviceTile& tile(int32_t index) { return tiles_[index]; }
+  int32_t size() const { return static_cast<int32_t>(tiles_.size()); }
+
+  // Segments must be added in the order of their tiles.
+  void AddBags(int32_t tile, const BagShape& shape);
+  void AddSegment(reference::Bags bags);
+  void ClearBags();
+
+  // Floats in the pooled buffer.
+  int64_t pooled_size() const { return pooled_size_; }
+
+  void CheckPool();
+  // Checks SortIds with UpdateRows, and then UpdateReplicatedRows.
+  void CheckUpdate(int64_t step, Operand gradients);
+  void CheckUpdate(int64_t step);
+
+ private:
+  float Draw();
+  std::vector<TileView> Views() const;
+  std::vector<TileContents> ReadAll() const;
+
+  Trial& trial_;
+  reference::Optimizer optimizer_;
+  Values values_;
+  std::vector<DeviceTile> tiles_;
+  std::vector<reference::Bags> segments_;
+  int64_t pooled_size_ = 0;
+};
+
+}  // namespace tessera
