@@ -1,0 +1,100 @@
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+#include "pipeline/data/dataset.h"
+#include "pipeline/data/dataset_index.h"
+#include "pipeline/data/load_queue.h"
+#include "pipeline/data/order.h"
+#include "pipeline/data/rows.h"
+
+namespace tessera {
+namespace {
+
+// Empties `batch`, keeping its memory, and returns its sparse features.
+std::vector<Jagged> Recycle(Batch& batch, size_t sparse_features) {
+  batch.size = 0;
+  batch.dense.clear();
+  batch.labels.clear();
+  batch.weights.clear();
+  batch.bad_rows = 0;
+  batch.first_bad_row.clear();
+  batch.dropped_ids = 0;
+  batch.wrapped_ids = 0;
+  std::vector<Jagged> sparse = batch.sparse.Release();
+  sparse.resize(sparse_features);
+  for (Jagged& jagged : sparse) {
+    jagged.offsets.assign(1, 0);
+    jagged.values.clear();
+    jagged.weights.clear();
+  }
+  return sparse;
+}
+
+}  // namespace
+
+class BatchReader::Impl {
+ public:
+  Impl(std::shared_ptr<const DatasetIndex> index, const ReadPlan& plan)
+      : index_(std::move(index)),
+        plan_(plan),
+        step_(plan.first_step),
+        lanes_(index_->blocks, index_->limits, plan.batch_size, plan.shuffle),
+        stocks_(lanes_.count()),
+        loads_(*index_, lanes_, plan) {}
+
+  void Next(Batch& batch) {
+    if (step_ >= plan_.end_step) {
+      throw std::logic_error("BatchReader::Next was called past the plan's end");
+    }
+    std::vector<Jagged> sparse = Recycle(batch, index_->recipe.sparse.size());
+    for (const LaneRun& run : lanes_.RunsAt(step_ % lanes_.steps(), plan_.rank, plan_.world_size)) {
+      Take(stocks_[run.lane], run.positions.size(), batch, sparse);
+    }
+    batch.sparse = KeyedJagged(index_->recipe.keys, std::move(sparse));
+    ++step_;
+  }
+
+ private:
+  // A lane's loaded rows.
+  struct Stock {
+    Rows rows;
+    RowRange left;
+  };
+
+  void Take(Stock& stock, int64_t count, Batch& batch, std::span<Jagged> sparse) {
+    while (count > 0) {
+      if (stock.left.empty()) {
+        loads_.Pop(step_, stock.rows);
+        stock.left = {0, static_cast<int64_t>(stock.rows.size())};
+      }
+      const RowRange range{stock.left.begin, std::min(stock.left.end, stock.left.begin + count)};
+      AppendToBatch(stock.rows, range, batch, sparse);
+      stock.left.begin = range.end;
+      count -= range.size();
+    }
+  }
+
+  std::shared_ptr<const DatasetIndex> index_;
+  ReadPlan plan_;
+  int64_t step_;
+  Lanes lanes_;
+  std::vector<Stock> stocks_;
+  LoadQueue loads_;
+};
+
+BatchReader::BatchReader(const Dataset& dataset, ReadPlan plan) {
+  if (plan.batch_size < 1 || plan.first_step < 0 || plan.rank < 0 || plan.rank >= plan.world_size) {
+    throw std::invalid_argument(
+        "a ReadPlan needs a batch size above 0, a first step from 0 and a rank in its world");
+  }
+  impl_ = std::make_unique<Impl>(dataset.index_, plan);
+}
+
+BatchReader::~BatchReader() = default;
+
+void BatchReader::Next(Batch& batch) {
+  impl_->Next(batch);
+}
+
+}  // namespace tessera

@@ -1,0 +1,197 @@
+#include "pipeline/data/cell_rules.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <concepts>
+#include <limits>
+
+#include "pipeline/data/transforms.h"
+
+namespace tessera {
+namespace {
+
+constexpr double kMissing = std::numeric_limits<double>::quiet_NaN();
+constexpr double kNotANumber = std::numeric_limits<double>::infinity();
+
+// Holds every signed and unsigned 64-bit id.
+using WideId = __int128_t;
+
+// Takes off what from_chars refuses around a number.
+std::string_view Bare(std::string_view text) {
+  while (text.starts_with(' ')) {
+    text.remove_prefix(1);
+  }
+  while (text.ends_with(' ')) {
+    text.remove_suffix(1);
+  }
+  if (text.size() > 1 && text[0] == '+' && text[1] != '-') {
+    text.remove_prefix(1);
+  }
+  return text;
+}
+
+template <typename Number>
+bool ParseAll(std::string_view text, Number& number) {
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, number);
+  return error == std::errc() && stop == end;
+}
+
+double NumberOf(std::integral auto value) {
+  return static_cast<double>(value);
+}
+
+double NumberOf(std::floating_point auto value) {
+  return std::isinf(value) ? kNotANumber : value;
+}
+
+double NumberOf(std::string_view text) {
+  text = Bare(text);
+  if (text.empty()) {
+    return kMissing;
+  }
+  if (int64_t whole = 0; ParseAll(text, whole)) {
+    return NumberOf(whole);
+  }
+  double number = 0;
+  return ParseAll(text, number) ? NumberOf(number) : kNotANumber;
+}
+
+int64_t CodeOutOfRange(WideId id, const IdRule& rule) {
+  if (rule.out_of_range == OutOfRange::kWrap) {
+    const auto remainder = static_cast<int64_t>(id % rule.table_rows);
+    return kWrappedId - (remainder < 0 ? remainder + rule.table_rows : remainder);
+  }
+  return rule.out_of_range == OutOfRange::kDrop ? kDroppedId : kIdOutOfRange;
+}
+
+int64_t RowCode(std::integral auto id, const IdRule& rule) {
+  if (static_cast<uint64_t>(id) < static_cast<uint64_t>(rule.table_rows)) [[likely]] {
+    return static_cast<int64_t>(id);
+  }
+  return CodeOutOfRange(id, rule);
+}
+
+int64_t RowCode(std::floating_point auto id, const IdRule& rule) {
+  if (std::isnan(id)) {
+    return kNoId;
+  }
+  if (id != std::trunc(id) || id < -0x1p63 || id >= 0x1p64) {
+    return kNotAnId;
+  }
+  return id < 0 ? RowCode(static_cast<int64_t>(id), rule)
+                : RowCode(static_cast<uint64_t>(id), rule);
+}
+
+int64_t RowCode(std::string_view text, const IdRule& rule) {
+  text = Bare(text);
+  if (text.empty()) {
+    return kNoId;
+  }
+  if (text.ends_with(".0")) {
+    text.remove_suffix(2);
+  }
+  if (uint64_t id = 0; ParseAll(text, id)) {
+    return RowCode(id, rule);
+  }
+  int64_t negative = 0;
+  return ParseAll(text, negative) ? RowCode(negative, rule) : kNotAnId;
+}
+
+int64_t HashCode(std::string_view text, const IdRule& rule) {
+  return text.empty() ? kNoId : HashToRow(text, rule.table_rows);
+}
+
+int64_t HashCode(std::integral auto id, const IdRule& rule) {
+  std::array<char, 24> text;
+  const char* end = std::to_chars(text.begin(), text.end(), id).ptr;
+  return HashToRow({text.data(), end}, rule.table_rows);
+}
+
+int64_t HashCode(std::floating_point auto id, const IdRule& rule) {
+  if (!std::isfinite(id)) {
+    return std::isnan(id) ? kNoId : kNotAnId;
+  }
+  if (id == std::trunc(id) && std::abs(id) < 0x1p63) {
+    return HashCode(static_cast<int64_t>(id), rule);
+  }
+  std::array<char, 400> text;  // The longest double without an exponent has 327 characters.
+  const char* end = std::to_chars(text.begin(), text.end(), id, std::chars_format::fixed).ptr;
+  return HashToRow({text.data(), end}, rule.table_rows);
+}
+
+template <typename Result, typename Convert>
+void ConvertValues(const Cells& cells, std::vector<Result>& results, Convert convert) {
+  std::visit(
+      [&](const auto& values) {
+        results.resize(values.size());
+        std::ranges::transform(values, results.begin(), convert);
+      },
+      cells.values);
+}
+
+void AppendParts(std::string_view text, std::string_view separator,
+                 std::vector<std::string_view>& parts) {
+  for (size_t cut = text.find(separator); cut != std::string_view::npos;
+       cut = text.find(separator)) {
+    parts.push_back(text.substr(0, cut));
+    text.remove_prefix(cut + separator.size());
+  }
+  parts.push_back(text);
+}
+
+}  // namespace
+
+void ToNumbers(const Cells& cells, std::vector<double>& numbers) {
+  ConvertValues(cells, numbers, [](auto value) { return NumberOf(value); });
+}
+
+void ToIdCodes(const Cells& cells, const IdRule& rule, std::vector<int64_t>& codes) {
+  if (rule.hash) {
+    ConvertValues(cells, codes, [rule](auto value) { return HashCode(value, rule); });
+  } else {
+    ConvertValues(cells, codes, [rule](auto value) { return RowCode(value, rule); });
+  }
+}
+
+void SplitText(Cells& cells, std::string_view separator) {
+  auto* texts = std::get_if<std::vector<std::string_view>>(&cells.values);
+  if (texts == nullptr) {
+    return;
+  }
+  std::vector<std::string_view> parts;
+  parts.reserve(std::max(texts->capacity(), cells.items()));
+  std::vector<uint32_t> offsets(cells.rows + 1);
+  for (size_t row = 0; row < cells.rows; ++row) {
+    for (size_t item = cells.FirstItem(row); item < cells.FirstItem(row + 1); ++item) {
+      const int64_t index = cells.ValueIndex(item);
+      if (index != Cells::kNull && !(*texts)[index].empty()) {
+        AppendParts((*texts)[index], separator, parts);
+      }
+    }
+    offsets[row + 1] = parts.size();
+  }
+  *texts = std::move(parts);
+  cells.offsets = std::move(offsets);
+  cells.indices.clear();
+}
+
+std::string Excerpt(std::string_view text) {
+  constexpr size_t kLongest = 60;
+  return fmt::format("{:?}{}", text.substr(0, kLongest), text.size() > kLongest ? "..." : "");
+}
+
+std::string Excerpt(const Cells& cells, size_t item) {
+  const int64_t index = cells.ValueIndex(item);
+  if (index == Cells::kNull) {
+    return "null";
+  }
+  return std::visit([&](const auto& values) { return Excerpt(fmt::to_string(values[index])); },
+                    cells.values);
+}
+
+}  // namespace tessera

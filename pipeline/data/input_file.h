@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+namespace tessera {
+
+// Tells whether a file is still the one that was indexed.
+struct FileStamp {
+  int64_t size = 0;
+  int64_t modified_ns = 0;
+
+  bool operator==(const FileStamp&) const = default;
+};
+
+// A regular file, open for reading. Failures throw std::runtime_error with the cause; callers add
+// the path.
+class InputFile {
+ public:
+  explicit InputFile(const std::string& path);
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+  ~InputFile();
+
+  FileStamp Stamp() const;
+  // Fills all of `bytes`.
+  void ReadAt(int64_t offset, std::span<char> bytes) const;
+  std::string ReadAt(int64_t offset, int64_t size) const;
+
+ private:
+  int descriptor_;
+};
+
+}  // namespace tessera

@@ -1,0 +1,130 @@
+#include "pipeline/data/load_queue.h"
+
+#include <numeric>
+#include <utility>
+
+namespace tessera {
+namespace {
+
+// Keeps the queue short where windows are tiny.
+constexpr size_t kMostPending = 256;
+
+}  // namespace
+
+void Loader::Run(const Load& load, Rows& rows) {
+  if (!index_.is_resident && !load.window.key) {
+    // In file order a window is one whole block, and the file can skip other ranks' rows.
+    rows.Clear(index_.recipe);
+    Decode(load.window.pieces.front().block, load.wanted, rows);
+    return;
+  }
+  Pick(load);
+  Gather(index_.is_resident ? ResidentRows() : DecodeWindow(load.window), picks_, rows);
+}
+
+void Loader::Decode(size_t block, std::span<const RowRange> ranges, Rows& rows) {
+  const DatasetIndex::BlockPlace& place = index_.places[block];
+  decoder_.Append(*place.file, place.block, ranges, rows);
+}
+
+const Rows& Loader::ResidentRows() {
+  const std::lock_guard lock(index_.resident_mutex);
+  if (!index_.resident_rows) {
+    Rows rows;
+    rows.Clear(index_.recipe);
+    for (size_t block = 0; block < index_.blocks.size(); ++block) {
+      const RowRange all{0, index_.blocks[block].rows};
+      Decode(block, {&all, 1}, rows);
+    }
+    index_.resident_rows = std::move(rows);
+  }
+  return *index_.resident_rows;
+}
+
+const Rows& Loader::DecodeWindow(const Window& window) {
+  window_rows_.Clear(index_.recipe);
+  for (const Piece& piece : window.pieces) {
+    Decode(piece.block, {&piece.rows, 1}, window_rows_);
+  }
+  return window_rows_;
+}
+
+void Loader::Pick(const Load& load) {
+  if (load.window.key) {
+    Permute(*load.window.key, load.window.positions.size(), picks_);
+  } else {
+    picks_.resize(load.window.positions.size());
+    std::iota(picks_.begin(), picks_.end(), 0);
+  }
+  size_t kept = 0;
+  for (const RowRange& range : load.wanted) {
+    for (int64_t position = range.begin; position < range.end; ++position) {
+      picks_[kept++] = picks_[position];
+    }
+  }
+  picks_.resize(kept);
+}
+
+LoadQueue::LoadQueue(const DatasetIndex& index, const Lanes& lanes, const ReadPlan& plan)
+    : index_(index),
+      steps_per_epoch_(lanes.steps()),
+      schedule_(index.blocks, lanes, plan),
+      loader_(index) {
+  if (plan.threads > 1) {
+    for (int thread = 0; thread < plan.threads; ++thread) {
+      threads_.emplace_back([this](const std::stop_token& stop) { Work(stop); });
+    }
+    ReadAhead(plan.first_step);
+  }
+}
+
+void LoadQueue::Pop(int64_t step, Rows& rows) {
+  if (threads_.empty()) {
+    loader_.Run(schedule_.Next(step + 1).value(), rows);
+    return;
+  }
+  if (pending_.empty()) {
+    ReadAhead(step);
+  }
+  Pending next = std::move(pending_.front());
+  pending_.pop_front();
+  pending_bytes_ -= next.bytes;
+  spare_ = std::move(rows);
+  ReadAhead(step);
+  rows = next.rows.get();
+}
+
+void LoadQueue::ReadAhead(int64_t step) {
+  while (pending_.empty() ||
+         (pending_bytes_ < index_.limits.read_ahead_bytes && pending_.size() < kMostPending)) {
+    std::optional<Load> load = schedule_.Next(step + steps_per_epoch_ + 1);
+    if (!load) {
+      return;
+    }
+    const int64_t bytes = load->window.bytes;
+    Task task([load = std::move(*load), rows = std::exchange(spare_, {})](Loader& loader) mutable {
+      loader.Run(load, rows);
+      return std::move(rows);
+    });
+    pending_.push_back({.rows = task.get_future(), .bytes = bytes});
+    pending_bytes_ += bytes;
+    const std::lock_guard lock(mutex_);
+    tasks_.push_back(std::move(task));
+    has_tasks_.notify_one();
+  }
+}
+
+void LoadQueue::Work(const std::stop_token& stop) {
+  Loader loader(index_);
+  std::unique_lock lock(mutex_);
+  while (has_tasks_.wait(lock, stop, [this] { return !tasks_.empty(); }) &&
+         !stop.stop_requested()) {
+    Task task = std::move(tasks_.front());
+    tasks_.pop_front();
+    lock.unlock();
+    task(loader);
+    lock.lock();
+  }
+}
+
+}  // namespace tessera

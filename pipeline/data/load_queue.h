@@ -1,0 +1,73 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <future>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "pipeline/data/dataset_index.h"
+#include "pipeline/data/load_schedule.h"
+#include "pipeline/data/row_decoder.h"
+#include "pipeline/data/rows.h"
+
+namespace tessera {
+
+// Carries out loads. It keeps scratch memory between them, so each thread has its own.
+class Loader {
+ public:
+  explicit Loader(const DatasetIndex& index) : index_(index), decoder_(index.recipe) {}
+
+  // Makes `rows` hold the wanted rows in the order in which batches take them.
+  void Run(const Load& load, Rows& rows);
+
+ private:
+  void Decode(size_t block, std::span<const RowRange> ranges, Rows& rows);
+  const Rows& ResidentRows();
+  const Rows& DecodeWindow(const Window& window);
+  void Pick(const Load& load);
+
+  const DatasetIndex& index_;
+  RowDecoder decoder_;
+  Rows window_rows_;
+  std::vector<uint32_t> picks_;
+};
+
+// Delivers a rank's loads in order. With more than one thread, they are carried out ahead of time.
+class LoadQueue {
+ public:
+  // `index` and `lanes` must outlive this.
+  LoadQueue(const DatasetIndex& index, const Lanes& lanes, const ReadPlan& plan);
+
+  // Replaces `rows`, which are used up, with the next load's. `step` needs them. A load's failure
+  // is thrown here, however early it was found.
+  void Pop(int64_t step, Rows& rows);
+
+ private:
+  using Task = std::packaged_task<Rows(Loader&)>;
+
+  struct Pending {
+    std::future<Rows> rows;
+    int64_t bytes = 0;
+  };
+
+  void ReadAhead(int64_t step);
+  void Work(const std::stop_token& stop);
+
+  const DatasetIndex& index_;
+  int64_t steps_per_epoch_;
+  LoadSchedule schedule_;
+  Loader loader_;  // Serves when there are no threads.
+  std::deque<Pending> pending_;
+  int64_t pending_bytes_ = 0;
+  Rows spare_;  // Lends its memory to the next load.
+
+  std::mutex mutex_;
+  std::condition_variable_any has_tasks_;
+  std::deque<Task> tasks_;
+  std::vector<std::jthread> threads_;  // Last, so that they stop first.
+};
+
+}  // namespace tessera

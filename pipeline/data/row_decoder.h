@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "pipeline/data/bad_row.h"
+#include "pipeline/data/cells.h"
+#include "pipeline/data/data_file.h"
+#include "pipeline/data/recipe.h"
+#include "pipeline/data/rows.h"
+
+namespace tessera {
+
+// Turns a file's cells into transformed rows, a column at a time. It keeps scratch memory between
+// calls, so each thread has its own.
+class RowDecoder {
+ public:
+  explicit RowDecoder(const Recipe& recipe) : recipe_(recipe) {}
+
+  // Appends `ranges` of a block to `rows`. Throws std::runtime_error, with the path, if the file is
+  // unreadable, corrupt or has changed.
+  void Append(const DataFile& file, size_t block, std::span<const RowRange> ranges, Rows& rows);
+
+ private:
+  // What one call works on.
+  struct Task {
+    const DataFile& file;
+    Selection& selection;
+    Rows& rows;
+    size_t first;  // Where the selection's rows go in `rows`.
+    size_t count;
+  };
+
+  void Decode(const Task& task);
+  void ReadCells(const Task& task, size_t column, Cells& cells) const;
+  // Leaves one number for each item in `numbers_`.
+  void ReadNumbers(const Task& task, size_t column);
+  void DecodeBounded(const Task& task, size_t column, double most, Fault fault,
+                     std::vector<float>& out);
+  void DecodeDense(const Task& task, size_t feature);
+  void DecodeSparse(const Task& task, const SparseRecipe& feature, Bags& bags);
+  // The common case, in which every item is a row of the table. If not, appends nothing.
+  bool AppendAllBags(const Task& task, const SparseRecipe& feature, Bags& bags);
+  void AppendBag(const Task& task, const SparseRecipe& feature, size_t row, Bags& bags);
+
+  static RowNote& NoteOf(const Task& task, size_t row);
+  // Marks a row as bad, unless it is already.
+  static void Reject(const Task& task, size_t row, BadRow bad);
+  void RejectItem(const Task& task, size_t row, Fault fault, size_t column, const Cells& cells,
+                  size_t item, int64_t expected = 0) const;
+
+  const Recipe& recipe_;
+  Cells id_cells_;
+  Cells number_cells_;
+  std::vector<int64_t> codes_;
+  std::vector<int64_t> spare_codes_;
+  std::vector<double> numbers_;
+  std::vector<double> spare_numbers_;
+};
+
+}  // namespace tessera

@@ -1,0 +1,234 @@
+#include "pipeline/data/text_file.h"
+
+#include <arrow/csv/options.h>
+#include <arrow/csv/parser.h>
+#include <arrow/memory_pool.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <optional>
+#include <stdexcept>
+
+#include "pipeline/data/rows.h"
+#include "pipeline/data/text_dialect.h"
+#include "pipeline/data/text_records.h"
+
+namespace tessera {
+namespace {
+
+constexpr int64_t kDialectSampleBytes = 64 << 10;
+// Beyond this, a row is taken for the rest of the file behind a stray quote.
+constexpr int64_t kLongestRowBytes = 256 << 20;
+
+void Check(const arrow::Status& status) {
+  if (!status.ok()) {
+    throw std::runtime_error(status.message());
+  }
+}
+
+arrow::csv::ParseOptions OptionsFor(char delimiter) {
+  arrow::csv::ParseOptions options;
+  options.delimiter = delimiter;
+  options.newlines_in_values = true;
+  return options;
+}
+
+std::string_view TextOf(const uint8_t* data, uint32_t size) {
+  return {reinterpret_cast<const char*>(data), size};
+}
+
+std::vector<std::string> CellsOf(std::string_view row, char delimiter) {
+  arrow::csv::BlockParser parser(arrow::system_memory_pool(), OptionsFor(delimiter));
+  uint32_t parsed = 0;
+  Check(parser.ParseFinal(row, &parsed));
+  std::vector<std::string> cells;
+  Check(parser.VisitLastRow([&](const uint8_t* data, uint32_t size, bool /*quoted*/) {
+    cells.emplace_back(TextOf(data, size));
+    return arrow::Status::OK();
+  }));
+  return cells;
+}
+
+struct TextLayout {
+  char delimiter = ',';
+  int32_t width = 0;
+  std::vector<int32_t> positions;  // Of each of Recipe::columns.
+};
+
+class TextSelection : public Selection {
+ public:
+  TextSelection(const TextLayout& layout, const std::vector<std::string_view>& runs,
+                std::vector<int64_t> lines)
+      : layout_(layout),
+        lines_(std::move(lines)),
+        parser_(arrow::system_memory_pool(), NotingRaggedRows(), layout.width, /*first_row=*/0,
+                /*max_num_rows=*/static_cast<int32_t>(lines_.size()) + 1) {
+    uint32_t parsed = 0;
+    Check(parser_.ParseFinal(runs, &parsed));
+    if (parser_.num_rows() + ragged_.size() != lines_.size()) {
+      throw std::runtime_error(fmt::format("cannot tell the rows apart between lines {} and {}.",
+                                           lines_.front(), lines_.back()));
+    }
+  }
+
+  void Read(size_t column, Cells& cells) override {
+    std::vector<std::string_view>& values = cells.Reset<std::string_view>(lines_.size());
+    values.resize(lines_.size());
+    size_t row = 0;
+    auto ragged = ragged_.begin();
+    const auto store = [&](const uint8_t* data, uint32_t size, bool /*quoted*/) {
+      for (; ragged != ragged_.end() && ragged->row == row; ++ragged) {
+        ++row;
+      }
+      values[row++] = TextOf(data, size);
+      return arrow::Status::OK();
+    };
+    Check(parser_.VisitColumn(layout_.positions[column], store));
+  }
+
+  int64_t PlaceOf(size_t row) const override { return lines_[row]; }
+  std::span<const RaggedRow> ragged_rows() const override { return ragged_; }
+
+ private:
+  arrow::csv::ParseOptions NotingRaggedRows() {
+    arrow::csv::ParseOptions options = OptionsFor(layout_.delimiter);
+    options.invalid_row_handler = [this](const arrow::csv::InvalidRow& row) {
+      ragged_.push_back({.row = static_cast<size_t>(row.number),
+                         .cells = row.actual_columns,
+                         .expected_cells = row.expected_columns});
+      return arrow::csv::InvalidRowResult::Skip;
+    };
+    return options;
+  }
+
+  const TextLayout& layout_;
+  std::vector<int64_t> lines_;
+  std::vector<RaggedRow> ragged_;
+  arrow::csv::BlockParser parser_;
+};
+
+class TextFile : public DataFile {
+ public:
+  TextFile(const std::string& path, const InputFile& input, const Recipe& recipe,
+           const ReadLimits& limits)
+      : DataFile(path, input.Stamp()),
+        row_bytes_(FixedRowBytes(recipe) + kItemBytes * std::ssize(recipe.sparse)),
+        has_lists_(std::ranges::any_of(
+            recipe.columns, [](const ColumnUse& use) { return !use.separator.empty(); })) {
+    const TextDialect dialect =
+        DetectDialect(path, input.ReadAt(0, std::min(stamp().size, kDialectSampleBytes)));
+    layout_.delimiter = dialect.delimiter;
+    FindBlocks(input, recipe, dialect.first_byte, limits.text_block_bytes);
+  }
+
+  std::vector<BlockSize> Blocks() const override {
+    std::vector<BlockSize> sizes;
+    sizes.reserve(blocks_.size());
+    for (const Block& block : blocks_) {
+      // A list's item takes two characters at the least.
+      const int64_t list_bytes = has_lists_ ? block.size / 2 * kItemBytes : 0;
+      sizes.push_back({.rows = block.rows, .bytes = block.rows * row_bytes_ + list_bytes});
+    }
+    return sizes;
+  }
+
+  std::string_view place_name() const override { return "line"; }
+
+  std::unique_ptr<Selection> Select(const InputFile& input, size_t index,
+                                    std::span<const RowRange> ranges) const override {
+    const Block& block = blocks_[index];
+    const std::string text = input.ReadAt(block.offset, block.size);
+    RecordScanner scanner(text, layout_.delimiter, block.line, /*ends_file=*/true);
+    std::vector<TextRecord> records;
+    while (const std::optional<TextRecord> record = scanner.Next()) {
+      records.push_back(*record);
+    }
+    if (std::ssize(records) != block.rows) {
+      throw std::runtime_error("the file has changed since the job started.");
+    }
+    std::vector<std::string_view> runs;
+    std::vector<int64_t> lines;
+    for (const RowRange& range : ranges) {
+      const size_t begin = records[range.begin].begin;
+      runs.emplace_back(text.data() + begin, records[range.end - 1].end - begin);
+      for (int64_t row = range.begin; row < range.end; ++row) {
+        lines.push_back(records[row].line);
+      }
+    }
+    return std::make_unique<TextSelection>(layout_, runs, std::move(lines));
+  }
+
+ private:
+  struct Block {
+    int64_t offset = 0;
+    int64_t size = 0;
+    int64_t line = 0;
+    int64_t rows = 0;
+  };
+
+  // Finds the recipe's columns, and returns whether `first_row` is a header.
+  bool MatchColumns(std::string_view first_row, const Recipe& recipe) {
+    const std::vector<std::string> cells = CellsOf(first_row, layout_.delimiter);
+    const bool named_by_job = !recipe.text_header.empty();
+    const std::vector<std::string>& names = named_by_job ? recipe.text_header : cells;
+    const std::string_view remedy =
+        named_by_job ? "Correct the name, or add it to data.columns."
+                     : "Correct the name. The first line must be the header; if the file has "
+                       "none, name its columns in data.columns.";
+    layout_.width = static_cast<int32_t>(names.size());
+    for (const ColumnUse& use : recipe.columns) {
+      layout_.positions.push_back(static_cast<int32_t>(FindColumn(names, use.name, remedy)));
+    }
+    return cells == names;
+  }
+
+  void FindBlocks(const InputFile& input, const Recipe& recipe, int64_t offset,
+                  int64_t block_bytes) {
+    int64_t line = 1;
+    int64_t wanted = block_bytes;
+    std::string text;
+    while (offset < stamp().size) {
+      text.resize(std::min(wanted, stamp().size - offset));
+      input.ReadAt(offset, text);
+      RecordScanner scanner(text, layout_.delimiter, line,
+                            /*ends_file=*/offset + std::ssize(text) == stamp().size);
+      Block block;
+      while (const std::optional<TextRecord> record = scanner.Next()) {
+        const std::string_view row(text.data() + record->begin, record->end - record->begin);
+        if (layout_.width == 0 && MatchColumns(row, recipe)) {
+          continue;
+        }
+        if (block.rows++ == 0) {
+          block.offset = offset + static_cast<int64_t>(record->begin);
+          block.line = record->line;
+        }
+        block.size = offset + static_cast<int64_t>(record->end) - block.offset;
+      }
+      if (block.rows > 0) {
+        blocks_.push_back(block);
+      }
+      offset += static_cast<int64_t>(scanner.position());
+      line = scanner.line();
+      wanted = scanner.position() == 0 ? wanted * 2 : block_bytes;
+      if (wanted > kLongestRowBytes) {
+        throw std::runtime_error(fmt::format(
+            "the row on line {} is longer than {} MiB. Look for a quote that is never closed.",
+            line, kLongestRowBytes >> 20));
+      }
+    }
+  }
+
+  int64_t row_bytes_;
+  bool has_lists_;
+  TextLayout layout_;
+  std::vector<Block> blocks_;
+};
+
+}  // namespace
+
+std::unique_ptr<DataFile> IndexTextFile(const std::string& path, const InputFile& input,
+                                        const Recipe& recipe, const ReadLimits& limits) {
+  return std::make_unique<TextFile>(path, input, recipe, limits);
+}
+
+}  // namespace tessera
