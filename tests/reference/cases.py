@@ -1,0 +1,54 @@
+"""Jobs that both the end-to-end tests and the GPU bundle's check run."""
+
+from dataclasses import replace
+
+from tests.reference.job import SHARDINGS, Feature, Job, Optimizer, Table
+
+# An eps near the gradients' size keeps tiny gradients from magnifying rounding errors. It also
+# makes the updates depend on the gradients' scale, which these optimizers would otherwise hide.
+SPARSE_OPTIMIZERS = {
+    "sgd": Optimizer("sgd", lr=1.0),
+    "adagrad": Optimizer("adagrad", lr=0.1, eps=2e-3),
+    "rowwise_adagrad": Optimizer("rowwise_adagrad", lr=0.1, eps=2e-3),
+    "adam": Optimizer("adam", lr=0.03, eps=2e-3, beta1=0.8, beta2=0.95),
+}
+# Such jobs start from smaller dense weights, which make smaller gradients.
+SPARSE_FOR_16_BITS = Optimizer("rowwise_adagrad", lr=0.1, eps=1e-4)
+DENSE_OPTIMIZERS = {
+    "sgd": Optimizer("sgd", lr=0.05),
+    "adagrad": Optimizer("adagrad", lr=0.02, eps=5e-3),
+    "adam": Optimizer("adam", lr=0.005, eps=5e-3),
+}
+
+
+def job_of(*features: Feature, sparse: str = "adagrad", dense: str = "sgd") -> Job:
+    return Job(features, SPARSE_OPTIMIZERS[sparse], DENSE_OPTIMIZERS[dense])
+
+
+def every_sharding(sparse: str = "adagrad", dense: str = "sgd", pooling: str = "sum") -> Job:
+    """A table of each sharding, named after it, each with a feature of its own."""
+    tables = [
+        Table(sharding, 23 + 6 * index, sharding, pooling)
+        for index, sharding in enumerate(SHARDINGS)
+    ]
+    features = [Feature(f"{table.name}_ids", table) for table in tables]
+    return job_of(*features, sparse=sparse, dense=dense)
+
+
+def shared_and_weighted(job: Job) -> Job:
+    """Gives each table a second, weighted feature, listed after all the first ones."""
+    seconds = [Feature(f"{table.name}_more", table, weighted=True) for table in job.tables]
+    return replace(job, features=(*job.features, *seconds))
+
+
+def as_dcn_v2(job: Job) -> Job:
+    return replace(job, cross_layers=2, cross_rank=5)
+
+
+def in_bf16(job: Job) -> Job:
+    return replace(job, dense_precision="bf16", sparse=SPARSE_FOR_16_BITS)
+
+
+def with_half_tables(job: Job, dtype: str) -> Job:
+    features = [replace(each, table=replace(each.table, dtype=dtype)) for each in job.features]
+    return replace(job, features=tuple(features), sparse=SPARSE_FOR_16_BITS)

@@ -1,0 +1,134 @@
+"""A job, described once for both sides: the reference reads it, and Tessera gets its job file."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+SHARDINGS = (
+    "table_wise",
+    "row_wise",
+    "column_wise",
+    "table_row_wise",
+    "table_column_wise",
+    "grid",
+    "data_parallel",
+)
+LIST_SEPARATOR = ","
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    rows: int
+    sharding: str = "auto"
+    pooling: str = "sum"
+    dtype: str = "fp32"
+
+    @property
+    def key(self) -> str:
+        return f"sparse_arch.embedding_bag_collection.embedding_bags.{self.name}.weight"
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A sparse feature. Features with the same table share it."""
+
+    name: str
+    table: Table
+    weighted: bool = False
+    longest_bag: int = 4
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """A setting that is None is left out of the job file, so that its default applies."""
+
+    kind: str
+    lr: float | None = None
+    eps: float | None = None
+    beta1: float | None = None
+    beta2: float | None = None
+
+    def settings(self) -> dict[str, float]:
+        fields = asdict(self)
+        del fields["kind"]
+        return {name: value for name, value in fields.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class Job:
+    """A DLRM, or with `cross_layers` a DCNv2. The bottom MLP gains a last layer of width `dim`."""
+
+    features: tuple[Feature, ...]
+    sparse: Optimizer
+    dense: Optimizer
+    dim: int = 12
+    dense_inputs: int = 3
+    bottom: tuple[int, ...] = (16,)
+    top: tuple[int, ...] = (16, 8, 1)
+    cross_layers: int = 0
+    cross_rank: int = 0
+    batch_size: int = 24
+    steps: int = 20
+    # Fewer than the steps need, so that a job has a short batch and a second epoch.
+    samples: int = 301
+    sample_weights: bool = False
+    dense_precision: str = "fp32"
+
+    @property
+    def tables(self) -> list[Table]:
+        return list(dict.fromkeys(feature.table for feature in self.features))
+
+    @property
+    def features_by_table(self) -> list[Feature]:
+        """The order in which the model sees the embeddings."""
+        tables = self.tables
+        return sorted(self.features, key=lambda feature: tables.index(feature.table))
+
+    @property
+    def uses_16_bits(self) -> bool:
+        return self.dense_precision != "fp32" or any(each.dtype != "fp32" for each in self.tables)
+
+    @property
+    def dense_columns(self) -> list[str]:
+        return [f"dense_{index}" for index in range(self.dense_inputs)]
+
+    def spec(self, data: Path, weights: Path | None, lists_as_text: bool = True) -> dict[str, Any]:
+        """The job file's content. Without `weights`, the job starts from its seed."""
+        features: list[dict[str, Any]] = [{"columns": self.dense_columns}]
+        features += [self._feature_spec(feature, lists_as_text) for feature in self.features]
+        spec: dict[str, Any] = {
+            "data": {"train": [str(data)], "label": "label", "shuffle": False},
+            "features": features,
+            "model": self._model_spec(),
+            "optimizer": {
+                "sparse": {self.sparse.kind: self.sparse.settings()},
+                "dense": {self.dense.kind: self.dense.settings()},
+            },
+            "train": {
+                "batch_size": self.batch_size,
+                "max_steps": self.steps,
+                "dense_precision": self.dense_precision,
+            },
+        }
+        if self.sample_weights:
+            spec["data"]["weight"] = "weight"
+        if weights:
+            spec["init"] = {"weights": str(weights)}
+        return spec
+
+    def _feature_spec(self, feature: Feature, lists_as_text: bool) -> dict[str, Any]:
+        embedding = asdict(feature.table)
+        embedding["table"] = embedding.pop("name")
+        spec = {"columns": [feature.name], "embedding": {**embedding, "dim": self.dim}}
+        if lists_as_text:
+            spec["separator"] = LIST_SEPARATOR
+        if feature.weighted:
+            spec["weights"] = f"{feature.name}_weight"
+        return spec
+
+    def _model_spec(self) -> dict[str, Any]:
+        layers = {"bottom": [*self.bottom, self.dim], "top": list(self.top)}
+        if not self.cross_layers:
+            return {"dlrm": layers}
+        return {"dcn_v2": {**layers, "cross_layers": self.cross_layers, "rank": self.cross_rank}}

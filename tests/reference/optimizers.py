@@ -1,0 +1,77 @@
+"""The optimizers: torch.optim's where it has them, FBGEMM's formulas otherwise."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from tests.reference.job import Optimizer
+
+TABLE_DEFAULTS = {"lr": 0.01, "eps": 1e-8, "beta1": 0.9, "beta2": 0.999}
+
+# Applies a table's `.grad`, given the distinct rows that the batch named.
+TableUpdate = Callable[[Tensor], None]
+
+
+def dense_optimizer(spec: Optimizer, parameters: list[Tensor]) -> torch.optim.Optimizer:
+    lr = spec.lr or (0.001 if spec.kind == "adam" else 0.01)
+    match spec.kind:
+        case "sgd":
+            return torch.optim.SGD(parameters, lr=lr)
+        case "adagrad":
+            return torch.optim.Adagrad(parameters, lr=lr, eps=spec.eps or 1e-10)
+        case "adam":
+            betas = (spec.beta1 or 0.9, spec.beta2 or 0.999)
+            return torch.optim.Adam(parameters, lr=lr, eps=spec.eps or 1e-8, betas=betas)
+    raise ValueError(f"{spec.kind} is not a dense optimizer")
+
+
+class RowwiseAdagrad:
+    """One accumulator for each row of each slice of columns."""
+
+    def __init__(self, table: Tensor, settings: dict[str, float], slices: Sequence[range]) -> None:
+        self.table = table
+        self.settings = settings
+        self.sums = {columns: table.new_zeros(len(table), 1) for columns in slices}
+
+    def __call__(self, rows: Tensor) -> None:
+        assert self.table.grad is not None
+        for columns, sums in self.sums.items():
+            part = (rows, slice(columns.start, columns.stop))
+            gradient = self.table.grad[part]
+            sums[rows] += gradient.square().mean(dim=1, keepdim=True)
+            rate = self.settings["lr"] / (sums[rows].sqrt() + self.settings["eps"])
+            self.table[part] -= rate * gradient
+
+
+class LazyAdam:
+    """Adam on the batch's rows only. torch.optim.SparseAdam adds eps in another place."""
+
+    def __init__(self, table: Tensor, settings: dict[str, float]) -> None:
+        self.table = table
+        self.settings = settings
+        self.first = torch.zeros_like(table)
+        self.second = torch.zeros_like(table)
+        self.step = 0
+
+    def __call__(self, rows: Tensor) -> None:
+        assert self.table.grad is not None
+        self.step += 1
+        beta1, beta2 = self.settings["beta1"], self.settings["beta2"]
+        gradient = self.table.grad[rows]
+        self.first[rows] = beta1 * self.first[rows] + (1 - beta1) * gradient
+        self.second[rows] = beta2 * self.second[rows] + (1 - beta2) * gradient.square()
+        first = self.first[rows] / (1 - beta1**self.step)
+        second = self.second[rows] / (1 - beta2**self.step)
+        self.table[rows] -= self.settings["lr"] * first / (second.sqrt() + self.settings["eps"])
+
+
+def table_update(spec: Optimizer, table: Tensor, slices: Sequence[range]) -> TableUpdate:
+    settings = TABLE_DEFAULTS | spec.settings()
+    if spec.kind == "rowwise_adagrad":
+        return RowwiseAdagrad(table, settings, slices)
+    if spec.kind == "adam":
+        return LazyAdam(table, settings)
+    # Under SGD and Adagrad, a row without a gradient stays as it is anyway.
+    whole = dense_optimizer(Optimizer(spec.kind, settings["lr"], settings["eps"]), [table])
+    return lambda _rows: whole.step()
