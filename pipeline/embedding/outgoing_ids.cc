@@ -1,0 +1,126 @@
+#include "pipeline/embedding/outgoing_ids.h"
+
+#include <algorithm>
+
+namespace tessera {
+namespace {
+
+// A binary search without branches on the id, which would be mispredicted half of the time.
+const RowBand& BandOf(const std::vector<RowBand>& bands, int64_t id) {
+  const RowBand* first = bands.data();
+  for (size_t left = bands.size(); left > 1; left -= left / 2) {
+    first += (first[left / 2 - 1].row_end <= id) * (left / 2);
+  }
+  return *first;
+}
+
+}  // namespace
+
+OutgoingIds::OutgoingIds(Device& device, const Route& route)
+    : route_(route),
+      slots_of_feature_(route.tiling.features.size()),
+      messages_(device),
+      message_bytes_(route.tiling.world_size),
+      counts_(route.slots.size()),
+      written_(route.slots.size()),
+      places_(route.slots.size()) {
+  for (int32_t slot = 0; slot < std::ssize(route.slots); ++slot) {
+    slots_of_feature_[route.slots[slot].feature].push_back(slot);
+  }
+}
+
+void OutgoingIds::Pack(const KeyedJagged& features) {
+  Count(features);
+  PlaceSlots(features.batch_size());
+  for (int32_t feature = 0; feature < std::ssize(slots_of_feature_); ++feature) {
+    const Jagged& bags = features[feature];
+    const float* weights = WeightsOf(feature, bags);
+    for (const int32_t slot : slots_of_feature_[feature]) {
+      if (!route_.slots[slot].has_all_rows) continue;
+      const SlotBags& place = places_[slot];
+      std::ranges::copy(bags.offsets, place.offsets);
+      std::ranges::copy(bags.values, place.ids);
+      if (weights != nullptr) std::copy_n(weights, bags.values.size(), place.weights);
+    }
+    if (!route_.row_bands[feature].empty()) SplitByRow(feature, bags, weights);
+  }
+}
+
+std::span<const int64_t> OutgoingIds::CountsFor(int owner) const {
+  return std::span(counts_).subspan(route_.first_slot[owner], route_.SlotsOf(owner).size());
+}
+
+void OutgoingIds::Count(const KeyedJagged& features) {
+  for (size_t index = 0; index < counts_.size(); ++index) {
+    const Slot& slot = route_.slots[index];
+    counts_[index] = slot.has_all_rows ? std::ssize(features[slot.feature].values) : 0;
+  }
+  for (size_t feature = 0; feature < route_.row_bands.size(); ++feature) {
+    const std::vector<RowBand>& bands = route_.row_bands[feature];
+    if (bands.empty()) continue;
+    for (const int64_t id : features[feature].values) {
+      for (const int32_t slot : BandOf(bands, id).slots) {
+        ++counts_[slot];
+      }
+    }
+  }
+}
+
+void OutgoingIds::PlaceSlots(int64_t bags) {
+  own_message_offset_ = 0;
+  int64_t own_bytes = 0;
+  for (int owner = 0; owner < route_.tiling.world_size; ++owner) {
+    int64_t& bytes = owner == route_.rank ? own_bytes : message_bytes_[owner];
+    bytes = 0;
+    for (const int32_t slot : route_.SlotsOf(owner)) {
+      bytes += SlotBytes(route_.slots[slot], bags, counts_[slot]);
+    }
+    own_message_offset_ += message_bytes_[owner];
+  }
+  messages_.Resize(own_message_offset_ + own_bytes);
+
+  std::byte* next_own = messages_.host(own_message_offset_);
+  std::byte* next_sent = messages_.host();
+  for (size_t index = 0; index < places_.size(); ++index) {
+    const Slot& slot = route_.slots[index];
+    std::byte*& next = slot.tile.rank == route_.rank ? next_own : next_sent;
+    places_[index] = SlotBagsAt(next, slot, bags, counts_[index]);
+    next += SlotBytes(slot, bags, counts_[index]);
+  }
+}
+
+// Null for a plain sum, and perhaps where there are no ids.
+const float* OutgoingIds::WeightsOf(int32_t feature, const Jagged& bags) {
+  const Pooling pooling = route_.tiling.features[feature].pooling;
+  if (pooling == Pooling::kSum) return nullptr;
+  if (pooling == Pooling::kWeightedSum) return bags.weights.data();
+  mean_weights_.clear();
+  for (size_t bag = 1; bag < bags.offsets.size(); ++bag) {
+    const int64_t length = bags.offsets[bag] - bags.offsets[bag - 1];
+    if (length > 0) mean_weights_.resize(bags.offsets[bag], 1.0F / static_cast<float>(length));
+  }
+  return mean_weights_.data();
+}
+
+void OutgoingIds::SplitByRow(int32_t feature, const Jagged& bags, const float* weights) {
+  const std::vector<RowBand>& bands = route_.row_bands[feature];
+  for (const int32_t slot : slots_of_feature_[feature]) {
+    written_[slot] = 0;
+  }
+  int64_t position = 0;
+  for (size_t boundary = 0; boundary < bags.offsets.size(); ++boundary) {
+    for (const int64_t end = bags.offsets[boundary]; position < end; ++position) {
+      const int64_t id = bags.values[position];
+      for (const int32_t slot : BandOf(bands, id).slots) {
+        const int64_t index = written_[slot]++;
+        places_[slot].ids[index] = id - route_.slots[slot].tile.row_begin;
+        if (weights != nullptr) places_[slot].weights[index] = weights[position];
+      }
+    }
+    for (const int32_t slot : slots_of_feature_[feature]) {
+      if (!route_.slots[slot].has_all_rows) places_[slot].offsets[boundary] = written_[slot];
+    }
+  }
+}
+
+}  // namespace tessera

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "kernels/operands.h"
+#include "pipeline/embedding/route.h"
+
+namespace tessera {
+
+// Where one batch's sums lie in a rank's pooled buffer, and their gradients in its twin. In order:
+//
+//   the matrix that the model reads, with a row for each of this rank's samples
+//   `served`: what this rank pools for each peer
+//   `returned`: what each peer pools for this rank
+//   what this rank pools for itself, where that is only a part of the sum
+//
+// Outside the matrix, each slot's sums are one dense block. Offsets count floats.
+class PooledLayout {
+ public:
+  explicit PooledLayout(const Route& route);
+
+  // `batch_sizes` has one entry for each rank. No part ends later because a size is smaller.
+  void Arrange(std::span<const int64_t> batch_sizes);
+
+  // Where this rank pools one of Route::SlotsServing(source).
+  Block Served(int source, int32_t slot) const;
+  // Where the sums of one of this rank's slots arrive, if it is not direct.
+  Block Returned(int32_t slot) const;
+  Block InMatrix(int64_t column) const { return {column, matrix_stride_}; }
+
+  int64_t size() const { return size_; }
+  int64_t served_offset() const { return served_offset_; }
+  int64_t returned_offset() const { return returned_offset_; }
+  // For each rank; 0 for this one.
+  std::span<const int64_t> served_bytes() const { return served_bytes_; }
+  std::span<const int64_t> returned_bytes() const { return returned_bytes_; }
+
+ private:
+  int64_t AddBlock(int32_t slot, int64_t rows);
+
+  const Route& route_;
+  int64_t matrix_stride_;
+  int64_t size_ = 0;
+  int64_t served_offset_ = 0;
+  int64_t returned_offset_ = 0;
+  std::vector<int64_t> served_bytes_;
+  std::vector<int64_t> returned_bytes_;
+  std::vector<std::vector<int64_t>> served_blocks_;  // For each source, and each of its slots.
+  std::vector<int64_t> returned_blocks_;             // For each slot.
+};
+
+}  // namespace tessera

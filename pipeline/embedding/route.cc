@@ -1,0 +1,128 @@
+#include "pipeline/embedding/route.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace tessera {
+namespace {
+
+struct Band {
+  int64_t begin = 0;
+  int64_t end = 0;
+  std::vector<int32_t> slots;
+};
+
+// Cuts an axis at both ends of each slot's range, and lists the slots over each covered piece.
+template <typename RangeOf>
+std::vector<Band> CutIntoBands(const std::vector<int32_t>& slots, RangeOf range_of) {
+  std::vector<int64_t> cuts;
+  for (const int32_t slot : slots) {
+    cuts.push_back(range_of(slot).first);
+    cuts.push_back(range_of(slot).second);
+  }
+  std::ranges::sort(cuts);
+  cuts.erase(std::unique(cuts.begin(), cuts.end()), cuts.end());
+
+  std::vector<Band> bands;
+  for (size_t cut = 1; cut < cuts.size(); ++cut) {
+    bands.push_back({.begin = cuts[cut - 1], .end = cuts[cut]});
+  }
+  for (const int32_t slot : slots) {
+    const auto [begin, end] = range_of(slot);
+    auto band = std::ranges::lower_bound(bands, begin, {}, &Band::begin);
+    for (; band != bands.end() && band->begin < end; ++band) {
+      band->slots.push_back(slot);
+    }
+  }
+  std::erase_if(bands, [](const Band& band) { return band.slots.empty(); });
+  return bands;
+}
+
+// The tiles that serve `rank`, for each owner.
+std::vector<std::vector<LocalTile>> TilesByOwner(const Tiling& tiling, int rank) {
+  std::vector<std::vector<LocalTile>> tiles(tiling.world_size);
+  for (int32_t table = 0; table < std::ssize(tiling.tables); ++table) {
+    for (const Tile& tile : tiling.tables[table].tiles) {
+      const bool is_other_copy = tiling.tables[table].replicated && tile.rank != rank;
+      if (!tile.empty() && !is_other_copy) tiles.at(tile.rank).push_back({table, tile});
+    }
+  }
+  std::ranges::stable_partition(
+      tiles[rank], [&](const LocalTile& local) { return !tiling.tables[local.table].replicated; });
+  return tiles;
+}
+
+void AddSlots(Route& route, const std::vector<int64_t>& feature_columns) {
+  const Tiling& tiling = route.tiling;
+  std::vector<std::vector<int32_t>> features_of_table(tiling.tables.size());
+  for (int32_t feature = 0; feature < std::ssize(tiling.features); ++feature) {
+    features_of_table[tiling.features[feature].table].push_back(feature);
+  }
+  const std::vector<std::vector<LocalTile>> tiles = TilesByOwner(tiling, route.rank);
+  route.local_tiles = tiles[route.rank];
+  for (int owner = 0; owner < tiling.world_size; ++owner) {
+    const bool is_own = owner == route.rank;
+    route.first_slot.push_back(std::ssize(route.slots));
+    if (is_own) route.first_replicated_slot = route.first_slot.back();
+    for (int32_t index = 0; index < std::ssize(tiles[owner]); ++index) {
+      const auto& [table, tile] = tiles[owner][index];
+      const bool has_all_rows = tile.rows() == tiling.tables[table].rows;
+      for (const int32_t feature : features_of_table[table]) {
+        route.slots.push_back({.feature = feature,
+                               .tile = tile,
+                               .local_tile = is_own ? index : -1,
+                               .column = feature_columns[feature] + tile.column_begin,
+                               .has_all_rows = has_all_rows,
+                               .is_weighted = tiling.features[feature].pooling != Pooling::kSum,
+                               .is_direct = is_own && has_all_rows});
+      }
+      if (is_own && !tiling.tables[table].replicated) {
+        route.first_replicated_slot = std::ssize(route.slots);
+      }
+    }
+  }
+  route.first_slot.push_back(std::ssize(route.slots));
+}
+
+void AddBands(Route& route) {
+  std::vector<std::vector<int32_t>> partial_slots(route.tiling.features.size());
+  std::vector<int32_t> indirect_slots;
+  for (int32_t index = 0; index < std::ssize(route.slots); ++index) {
+    const Slot& slot = route.slots[index];
+    if (!slot.has_all_rows) partial_slots[slot.feature].push_back(index);
+    if (!slot.is_direct) indirect_slots.push_back(index);
+  }
+
+  const auto rows_of = [&](int32_t index) {
+    return std::pair(route.slots[index].tile.row_begin, route.slots[index].tile.row_end);
+  };
+  for (const std::vector<int32_t>& slots : partial_slots) {
+    std::vector<RowBand>& bands = route.row_bands.emplace_back();
+    for (Band& band : CutIntoBands(slots, rows_of)) {
+      bands.push_back({band.end, std::move(band.slots)});
+    }
+  }
+
+  const auto columns_of = [&](int32_t index) {
+    const Slot& slot = route.slots[index];
+    return std::pair(slot.column, slot.column + slot.tile.width());
+  };
+  for (Band& band : CutIntoBands(indirect_slots, columns_of)) {
+    route.column_bands.push_back({band.begin, band.end - band.begin, std::move(band.slots)});
+  }
+}
+
+}  // namespace
+
+Route::Route(Tiling whole_tiling, int own_rank, int64_t leading_columns)
+    : tiling(std::move(whole_tiling)), rank(own_rank), pooled_columns(leading_columns) {
+  std::vector<int64_t> feature_columns;
+  for (const PooledFeature& feature : tiling.features) {
+    feature_columns.push_back(pooled_columns);
+    pooled_columns += tiling.tables[feature.table].dim;
+  }
+  AddSlots(*this, feature_columns);
+  AddBands(*this);
+}
+
+}  // namespace tessera

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <ranges>
+#include <vector>
+
+#include "pipeline/embedding/tiling.h"
+
+namespace tessera {
+
+// One feature's use of one tile. The feature's ids in the tile's rows go to its owner, who returns
+// their sums.
+struct Slot {
+  int32_t feature = 0;
+  Tile tile;
+  int32_t local_tile = -1;  // Index into Route::local_tiles, where this rank owns the tile.
+  int64_t column = 0;       // Where the tile's columns lie among the pooled columns.
+  bool has_all_rows = false;
+  // Whether ids carry weights. A mean is the sum with weights 1 / (length of the whole bag).
+  bool is_weighted = false;
+  // Whether this rank pools the final values, so that they need no buffer of their own.
+  bool is_direct = false;
+};
+
+struct LocalTile {
+  int32_t table = 0;
+  Tile tile;
+};
+
+// Rows of a table that lie in the same tiles.
+struct RowBand {
+  int64_t row_end = 0;
+  std::vector<int32_t> slots;
+};
+
+// Pooled columns that are the sum of the same slots.
+struct ColumnBand {
+  int64_t column = 0;
+  int64_t width = 0;
+  std::vector<int32_t> slots;
+};
+
+using SlotRange = std::ranges::iota_view<int32_t, int32_t>;
+
+// One rank's view of a tiling, computed once: where its ids go, and how the answers add up.
+struct Route {
+  // The first `leading_columns` pooled columns are left to the model.
+  Route(Tiling whole_tiling, int own_rank, int64_t leading_columns);
+
+  // The slots for which this rank sends ids to `owner`.
+  SlotRange SlotsOf(int owner) const { return SlotRange(first_slot[owner], first_slot[owner + 1]); }
+  // The slots for which `source` sends ids to this rank: all of its own, but that replicated tiles
+  // serve only the rank that holds them.
+  SlotRange SlotsServing(int source) const {
+    return source == rank ? SlotsOf(rank) : SlotRange(first_slot[rank], first_replicated_slot);
+  }
+
+  Tiling tiling;
+  int rank;
+  int64_t pooled_columns = 0;
+  std::vector<LocalTile> local_tiles;  // None is empty, and replicated ones come last.
+  std::vector<Slot> slots;             // By owner, then tile, then feature.
+  std::vector<int32_t> first_slot;     // [world size + 1]
+  int32_t first_replicated_slot = 0;
+  // For each feature, in row order, over the slots that have only some of its table's rows.
+  std::vector<std::vector<RowBand>> row_bands;
+  // All pooled columns that no direct slot fills.
+  std::vector<ColumnBand> column_bands;
+};
+
+}  // namespace tessera

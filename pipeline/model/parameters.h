@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kernels/optimizer.h"
+#include "pipeline/device/buffer.h"
+
+namespace tessera {
+
+struct Initializer {
+  enum class Kind { kUniform, kNormal };
+
+  Kind kind = Kind::kUniform;
+  double scale = 0;  // The bound, or the standard deviation.
+};
+
+struct Parameter {
+  std::string name;  // Its key in TorchRec's state dict.
+  std::vector<int64_t> shape;
+  Initializer initializer;
+  int64_t offset = 0;  // In the flat buffers.
+
+  int64_t size() const;
+};
+
+// A model's dense parameters, their gradients and their optimizer state, each in one flat buffer,
+// so that one all-reduce and one kernel serve them all.
+class Parameters {
+ public:
+  explicit Parameters(Device& device);
+
+  // Before Allocate. Returns the parameter's offset.
+  int64_t Add(std::string name, std::vector<int64_t> shape, Initializer initializer);
+  void Allocate(OptimizerKind optimizer);
+
+  // Draws the values as a function of seed, name and position, and waits until they are in place.
+  void Initialize(uint64_t seed, Stream& stream);
+  void Update(const OptimizerStep& step, StreamHandle stream);
+
+  const std::vector<Parameter>& list() const { return list_; }
+  float* values(int64_t offset) const { return values_.data<float>() + offset; }
+  float* gradients(int64_t offset) const { return gradients_.data<float>() + offset; }
+
+  // A float after the gradients, which is summed over the ranks along with them.
+  float* loss() const { return gradients(size_); }
+  std::span<float> gradients_and_loss() const { return {gradients(0), loss() + 1}; }
+
+ private:
+  Device& device_;
+  std::vector<Parameter> list_;
+  int64_t size_ = 0;
+  StateWidths state_sizes_;
+  Buffer values_;
+  Buffer gradients_;
+  Buffer first_state_;
+  Buffer second_state_;
+};
+
+}  // namespace tessera

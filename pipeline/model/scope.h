@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "pipeline/device/buffer.h"
+#include "pipeline/model/parameters.h"
+
+namespace tessera {
+
+// A module's place in the model's tree, and all that it needs to build itself there.
+struct Scope {
+  Device& device;
+  Parameters& parameters;
+  int64_t max_rows = 0;                // Of any batch that the module will see.
+  Dtype operand_dtype = Dtype::kFp32;  // What matrix products read.
+  std::string path;                    // Empty at the root.
+
+  Scope Child(const std::string& name) const {
+    Scope child = *this;
+    child.path += path.empty() ? name : "." + name;
+    return child;
+  }
+
+  // Makes this place a parameter, and returns its offset.
+  int64_t AddParameter(std::vector<int64_t> shape, Initializer initializer) const {
+    return parameters.Add(path, std::move(shape), initializer);
+  }
+};
+
+// A matrix with a row for each sample, allocated once for the largest batch.
+class Activation {
+ public:
+  Activation(const Scope& scope, int64_t columns)
+      : columns_(columns),
+        // Rows start on cache lines, but a single column, such as the logits, is a plain array.
+        stride_(columns == 1 ? 1 : RoundUp(columns, 16)),
+        memory_(scope.device, scope.max_rows * stride_ * sizeof(float)) {}
+
+  Matrix Rows(int64_t rows) const { return {memory_.data<float>(), rows, columns_, stride_}; }
+
+ private:
+  int64_t columns_;
+  int64_t stride_;
+  Buffer memory_;
+};
+
+inline Matrix ColumnsOf(const Matrix& matrix, int64_t begin, int64_t count) {
+  return {matrix.data + begin, matrix.rows, count, matrix.stride};
+}
+
+}  // namespace tessera

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "pipeline/data/batch.h"
+#include "pipeline/device/buffer.h"
+#include "pipeline/embedding/routed_batch.h"
+#include "pipeline/train/job_config.h"
+#include "pipeline/train/shard.h"
+
+namespace tessera {
+
+// Sums over all ranks' shares of a global batch.
+struct BatchTotals {
+  int64_t samples = 0;
+  double weight = 0;
+  int64_t bad_rows = 0;
+  int64_t dropped_ids = 0;
+  int64_t wrapped_ids = 0;
+
+  BatchTotals& operator+=(const BatchTotals& other);
+};
+
+// A batch's dense features, labels and loss weights, at addresses that never change.
+class DenseInputs {
+ public:
+  DenseInputs(Device& device, int64_t max_rows, int64_t features);
+
+  // On the host. This is the one place where the loss is scaled: weights are divided by their sum
+  // over the global batch, so that the ranks' losses and gradients add up to the weighted mean's.
+  void Fill(const Batch& batch, double global_weight);
+  void Upload(StreamHandle stream) { memory_.Upload(stream); }
+
+  Matrix features(int64_t rows) const {
+    return {memory_.device<float>(), rows, columns_, columns_};
+  }
+  const float* labels() const { return memory_.device<float>() + labels_offset_; }
+  const float* loss_weights() const { return memory_.device<float>() + weights_offset_; }
+
+ private:
+  int64_t columns_;
+  int64_t labels_offset_;
+  int64_t weights_offset_;
+  StagedBuffer memory_;
+};
+
+// All that one batch needs on its way through the stages. A few slots go round: the loader fills
+// one, the stages use it, and when its `done` is reached it goes back to the loader.
+struct BatchSlot {
+  BatchSlot(Device& device, const Shard& shard, const JobConfig& config);
+
+  // Filled by the loader.
+  int64_t step = 0;  // Counts from 0.
+  Batch batch;
+  BatchTotals totals;
+  RoutedBatch sparse;
+  DenseInputs dense;
+
+  // On the host, once `done`: the global loss after training, or the logits after scoring.
+  Buffer results;
+
+  std::unique_ptr<Event> uploaded;
+  std::unique_ptr<Event> exchanged;
+  std::unique_ptr<Event> sorted;
+  std::unique_ptr<Event> done;
+};
+
+std::vector<BatchSlot> NewBatchSlots(size_t count, Device& device, const Shard& shard,
+                                     const JobConfig& config);
+
+}  // namespace tessera

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <exception>
+#include <mutex>
+#include <span>
+#include <thread>
+
+#include "pipeline/train/batch_loader.h"
+#include "pipeline/train/batch_slot.h"
+
+namespace tessera {
+
+// Runs a loader on a thread of its own, as far ahead as there are free slots. Batch n always has
+// slot n modulo their number.
+class Feeder {
+ public:
+  Feeder(BatchLoader loader, std::span<BatchSlot> slots);
+  // Waits for a batch that is being loaded.
+  ~Feeder();
+
+  // Waits for the next batch. Null after the last one. What the loader threw comes in its turn.
+  BatchSlot* Next();
+  // Gives back the oldest slot that Next returned.
+  void ReleaseOldest();
+
+ private:
+  void Feed();
+  bool AwaitFreeSlot();
+
+  BatchLoader loader_;
+  std::span<BatchSlot> slots_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  int64_t loaded_ = 0;
+  int64_t taken_ = 0;
+  int64_t released_ = 0;
+  bool has_ended_ = false;
+  bool is_closing_ = false;
+  std::exception_ptr failure_;
+  std::thread thread_;
+};
+
+}  // namespace tessera

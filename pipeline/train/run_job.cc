@@ -1,0 +1,77 @@
+#include "pipeline/train/run_job.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+#include <memory>
+#include <stdexcept>
+
+#include "pipeline/device/cpu_device.h"
+#include "pipeline/train/backend.h"
+#include "pipeline/train/job_config.h"
+#include "pipeline/train/trainer.h"
+
+namespace tessera {
+namespace {
+
+std::unique_ptr<Backend> Connect(const v1::Assignment& assignment,
+                                 const WorkerResources& resources) {
+  const std::chrono::duration<double> timeout(assignment.spec().parallel().timeout_seconds());
+  const RendezvousOptions rendezvous = {
+      .rank = assignment.rank(),
+      .size = assignment.plan().world_size(),
+      .store_address = assignment.store_address(),
+      .store_socket = resources.store_socket,
+      .local_address = resources.address,
+      .timeout = std::chrono::ceil<std::chrono::milliseconds>(timeout)};
+  if (resources.device == DeviceKind::kCuda) {
+    return std::make_unique<Backend>(rendezvous, resources.device_index);
+  }
+  return std::make_unique<Backend>(rendezvous, std::make_unique<CpuDevice>(resources.threads));
+}
+
+// Beside a GPU the cores have little else to do.
+int ReaderThreads(const WorkerResources& resources) {
+  const bool is_cuda = resources.device == DeviceKind::kCuda;
+  return std::max(1, is_cuda ? resources.threads - 2 : resources.threads / 4);
+}
+
+std::string ExplainShortage(const OutOfMemory& shortage, const JobConfig& config) {
+  const Route route(config.tiling, config.rank, /*leading_columns=*/0);
+  const OptimizerKind optimizer = config.sparse_optimizer.kind;
+  std::string remedies = "Use more workers, fewer rows, `dtype: bf16` tables";
+  if (optimizer == OptimizerKind::kAdagrad || optimizer == OptimizerKind::kAdam) {
+    remedies +=
+        fmt::format(", rowwise_adagrad ({})",
+                    FormatBytes(LocalTables::BytesFor(route, OptimizerKind::kRowwiseAdagrad)));
+  }
+  return fmt::format(
+      "rank {} is {}. Its tiles need {} with their optimizer state, and its batch has {} samples. "
+      "{} or a smaller train.batch_size.",
+      config.rank, shortage.what(), FormatBytes(LocalTables::BytesFor(route, optimizer)),
+      config.max_rank_batch_size(), remedies);
+}
+
+}  // namespace
+
+v1::Progress RunJob(const v1::Assignment& assignment, const WorkerResources& resources,
+                    JobControl& control) {
+  const JobConfig config = ConfigOf(assignment);
+  try {
+    const std::unique_ptr<Backend> backend = Connect(assignment, resources);
+    RankTrainer trainer(assignment, config, *backend, ReaderThreads(resources), control);
+    try {
+      v1::Progress result = trainer.Run();
+      backend->Leave();
+      return result;
+    } catch (...) {
+      backend->Abort();
+      throw;
+    }
+  } catch (const OutOfMemory& shortage) {
+    throw std::runtime_error(ExplainShortage(shortage, config));
+  }
+}
+
+}  // namespace tessera

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "pipeline/train/batch_slot.h"
+#include "pipeline/train/feeder.h"
+#include "pipeline/train/stages.h"
+
+namespace tessera {
+
+// How far the stages run ahead of each other. A pipeline variant is nothing more.
+struct Schedule {
+  size_t loading = 0;   // Batches that load while another computes.
+  size_t sending = 0;   // Batches whose ids travel while another computes.
+  size_t trailing = 0;  // Batches that the host leaves unfinished, to enqueue the next one.
+
+  size_t slots() const { return 1 + loading + sending + trailing; }
+};
+
+Schedule ScheduleFor(bool is_pipelined, const Device& device);
+
+// The one step loop, for training and scoring, on every device.
+class StepLoop {
+ public:
+  // Sees each batch, in order, when its results are on the host.
+  using Finish = std::function<void(const BatchSlot&)>;
+
+  // `slots` has Schedule::slots() entries, and outlives `stages`.
+  StepLoop(Stages& stages, Pass pass, Schedule schedule, BatchLoader loader,
+           std::span<BatchSlot> slots, Finish finish);
+
+  // Starts the next batch's computation. False, with all batches finished, if there was none.
+  bool Step();
+  // Finishes the batches whose computation has started. Later ones stay in flight.
+  void Drain() { FinishAllBut(0); }
+
+ private:
+  void FinishAllBut(size_t count);
+
+  Stages& stages_;
+  Pass pass_;
+  Schedule schedule_;
+  Finish finish_;
+  // Oldest first.
+  std::vector<BatchSlot*> sent_;
+  std::vector<BatchSlot*> computing_;
+  Feeder feeder_;
+};
+
+}  // namespace tessera

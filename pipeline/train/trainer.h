@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "pipeline/data/dataset.h"
+#include "pipeline/train/backend.h"
+#include "pipeline/train/batch_slot.h"
+#include "pipeline/train/progress_log.h"
+#include "pipeline/train/run_job.h"
+#include "pipeline/train/shard.h"
+#include "pipeline/train/stages.h"
+#include "pipeline/train/step_loop.h"
+
+namespace tessera {
+
+// One rank's run of a job, from initial weights to export. All arguments outlive it.
+class RankTrainer {
+ public:
+  // Allocates all that does not depend on the ids.
+  RankTrainer(const v1::Assignment& assignment, const JobConfig& config, const Backend& backend,
+              int reader_threads, JobControl& control);
+
+  // As RunJob.
+  v1::Progress Run();
+
+ private:
+  Dataset OpenSplit(Split split);
+  BatchLoader NewLoader(const Dataset& dataset, Pass pass, int64_t steps);
+  int64_t StepsPerPass(const Dataset& dataset) const;
+  int64_t TotalSteps() const;
+  void FinishTrainingStep(const BatchSlot& slot);
+  // Both are false if the job was stopped.
+  bool Train();
+  bool Evaluate();
+
+  const v1::Assignment& assignment_;
+  const v1::JobSpec& job_;
+  const JobConfig& config_;
+  Device& device_;
+  Groups groups_;
+  int reader_threads_;
+  JobControl& control_;
+  ProgressLog log_;
+  Dataset train_data_;
+  std::optional<Dataset> eval_data_;
+  Shard shard_;
+  Schedule schedule_;
+  std::vector<BatchSlot> train_slots_;
+  // Evaluation has slots of its own, so it leaves training's batches in flight as they are.
+  std::vector<BatchSlot> eval_slots_;
+  Stages stages_;
+};
+
+}  // namespace tessera
