@@ -1,0 +1,110 @@
+// The commands that call a running coordinator.
+
+#include <csignal>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "daemon/cli/commands.h"
+#include "daemon/cli/job_request.h"
+#include "daemon/cli/job_text.h"
+#include "daemon/cli/progress_display.h"
+#include "daemon/cli/terminal.h"
+#include "daemon/launcher/signals.h"
+#include "proto/job_state.h"
+#include "proto/message_json.h"
+
+namespace tessera {
+namespace {
+
+enum class Updates { kAsProgress, kAsJsonLines };
+
+// Returns the job once it has ended. Ctrl-C ends only the watching.
+v1::Job Follow(const Client& client, const std::string& id, Updates updates) {
+  const std::unique_ptr<JobWatch> watch = client.WatchJob(id);
+  const SignalListener listener({SIGINT}, [&](int /*signal*/) { watch->Interrupt(); });
+  ProgressDisplay display;
+  while (const std::optional<v1::Job> job = watch->Next()) {
+    if (updates == Updates::kAsJsonLines) {
+      PrintJson(ToJson(*job, JsonLayout::kOneLine));
+      CheckResultsWritten();
+    } else {
+      display.Show(*job);
+    }
+    if (HasEnded(*job)) return *job;
+  }
+  throw std::runtime_error("stopped watching. The job goes on; `tessera cancel " + id +
+                           "` stops it.");
+}
+
+template <typename Message>
+std::string JsonArray(const std::vector<Message>& messages) {
+  std::string json = "[";
+  for (const Message& message : messages) {
+    json += json.size() == 1 ? "\n  " : ",\n  ";
+    json += ToJson(message, JsonLayout::kOneLine);
+    json.pop_back();  // Its newline.
+  }
+  return json + (messages.empty() ? "]" : "\n]");
+}
+
+}  // namespace
+
+ExitCode RunSubmit(const Arguments& arguments) {
+  const JobFile file = LoadJobFile(arguments.job_file, arguments.overrides);
+  if (!arguments.out.empty()) CheckHoldsNoExport(arguments.out);
+  const Client client(arguments.coordinator);
+  v1::Job job = SubmitJob(client, file, arguments.workers, arguments.out);
+  // Standard output holds the id alone, or one JSON value, so that a script can take it whole.
+  if (arguments.json) {
+    PrintNote("submitted job " + job.id());
+  } else {
+    PrintResult(job.id());
+  }
+  if (!arguments.no_wait) job = Follow(client, job.id(), Updates::kAsProgress);
+  if (arguments.json) {
+    PrintJson(ToJson(job));
+  } else if (!arguments.no_wait) {
+    PrintNote(JobReport(job));
+  }
+  return arguments.no_wait ? ExitCode::kSuccess : ExitCodeFor(job);
+}
+
+ExitCode RunList(const Arguments& arguments) {
+  const Client client(arguments.coordinator);
+  if (arguments.json) {
+    PrintJson(arguments.list_workers ? JsonArray(client.ListWorkers())
+                                     : JsonArray(client.ListJobs()));
+  } else {
+    PrintResult(arguments.list_workers ? WorkerTable(client.ListWorkers())
+                                       : JobTable(client.ListJobs()));
+  }
+  return ExitCode::kSuccess;
+}
+
+ExitCode RunStatus(const Arguments& arguments) {
+  PrintJob(Client(arguments.coordinator).GetJob(arguments.job_id), arguments.json);
+  return ExitCode::kSuccess;
+}
+
+ExitCode RunWatch(const Arguments& arguments) {
+  const Updates updates = arguments.json ? Updates::kAsJsonLines : Updates::kAsProgress;
+  const v1::Job job = Follow(Client(arguments.coordinator), arguments.job_id, updates);
+  if (!arguments.json) PrintResult(JobReport(job));
+  return ExitCodeFor(job);
+}
+
+ExitCode RunCancel(const Arguments& arguments) {
+  const Client client(arguments.coordinator);
+  v1::Job job = client.CancelJob(arguments.job_id);
+  if (!HasEnded(job) && !arguments.no_wait) job = Follow(client, job.id(), Updates::kAsProgress);
+  if (HasEnded(job) && job.state() != v1::Job::CANCELLED) {
+    PrintNote("tessera: the job had already ended.");
+  }
+  PrintJob(job, arguments.json);
+  return ExitCode::kSuccess;
+}
+
+}  // namespace tessera

@@ -1,0 +1,27 @@
+#pragma once
+
+// What `train` and `submit` share: handing a job to a coordinator, and telling how it ended.
+
+#include <filesystem>
+
+#include "daemon/cli/commands.h"
+#include "daemon/rpc/client.h"
+#include "daemon/spec/job_file.h"
+
+namespace tessera {
+
+// Throws std::invalid_argument if a job that ran in `out` would replace another's export.
+void CheckHoldsNoExport(const std::filesystem::path& out);
+
+// With an empty `out` the coordinator picks the folder. If it refuses the spec, the refusal is
+// thrown as a JobFileError that points into the file.
+v1::Job SubmitJob(const Client& client, const JobFile& file, int workers,
+                  const std::filesystem::path& out);
+
+// As JSON, or as a report for people.
+void PrintJob(const v1::Job& job, bool json);
+
+// For a job that has ended. Says on standard error why, unless it succeeded.
+ExitCode ExitCodeFor(const v1::Job& job);
+
+}  // namespace tessera

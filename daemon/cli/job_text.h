@@ -1,0 +1,24 @@
+#pragma once
+
+// Jobs and workers, written for people.
+
+#include <span>
+#include <string>
+
+#include "proto/job.pb.h"
+
+namespace tessera {
+
+// One line on a running job. It starts with a bar where that fits into `width` columns.
+std::string ProgressLine(const v1::Job& job, int width);
+
+// The latest evaluation, such as `auc 0.7512  log_loss 0.4821`.
+std::string EvalLine(const v1::Job& job);
+
+// All that is worth knowing about one job, a fact on each line.
+std::string JobReport(const v1::Job& job);
+
+std::string JobTable(std::span<const v1::Job> jobs);
+std::string WorkerTable(std::span<const v1::Worker> workers);
+
+}  // namespace tessera

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+
+#include "daemon/launcher/launch_plan.h"
+#include "daemon/spec/job_file.h"
+#include "proto/job.pb.h"
+
+namespace tessera {
+
+// Runs one job on a coordinator and workers of its own, shows its progress and returns it once it
+// has ended. One of the plan's signals cancels it, and a second one does not wait for the workers.
+// However this returns, no worker is left.
+v1::Job RunLocally(const JobFile& file, const LaunchPlan& plan, const std::filesystem::path& out);
+
+}  // namespace tessera

@@ -1,0 +1,103 @@
+#include <sys/file.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <csignal>
+#include <ctime>
+#include <filesystem>
+#include <stdexcept>
+#include <string>
+
+#include "daemon/cli/commands.h"
+#include "daemon/cli/job_request.h"
+#include "daemon/cli/local_run.h"
+#include "daemon/cli/logging.h"
+#include "daemon/coordinator/job_folder.h"
+#include "daemon/launcher/file_descriptor.h"
+#include "daemon/spec/normalize.h"
+
+namespace tessera {
+namespace {
+
+namespace fs = std::filesystem;
+
+JobFile LoadRunnableJob(const Arguments& arguments) {
+  JobFile file = LoadJobFile(arguments.job_file, arguments.overrides);
+  try {
+    CheckInputsExist(file.spec);
+  } catch (const SpecError& error) {
+    throw file.sources.ErrorAt(error.field(), error.what());
+  }
+  return file;
+}
+
+LaunchPlan PlanWorkers(const Arguments& arguments) {
+  const Machine machine = ProbeMachine();
+  int workers = arguments.workers;
+  if (workers == 0) workers = arguments.device == "cpu" ? 1 : std::max(1, machine.count_gpus());
+  // A scheduler's PET_ variables describe a launch, and this run is not part of one.
+  const LaunchFlags flags({{"standalone", "1"},
+                           {"nproc-per-node", std::to_string(workers)},
+                           {"device", arguments.device},
+                           {"local-addr", "127.0.0.1"},
+                           {"shutdown-timeout", "5"}},
+                          /*environment=*/{});
+  Environment environment = CurrentEnvironment();
+  environment.try_emplace("SPDLOG_LEVEL", "warn");
+  return PlanLaunch(flags, environment, machine);
+}
+
+// Makes runs/NAME-DATE-TIME, with a number after it if that is taken.
+fs::path MakeRunFolder(const std::string& job_name) {
+  constexpr size_t kLongestName = 64;
+  std::string name;
+  for (const char letter : job_name.substr(0, kLongestName)) {
+    const bool is_plain = std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '-';
+    name += is_plain ? letter : '_';
+  }
+  const std::time_t now = std::time(nullptr);
+  std::tm parts = {};
+  localtime_r(&now, &parts);
+  std::array<char, 32> time{};
+  std::strftime(time.data(), time.size(), "-%Y%m%d-%H%M%S", &parts);
+
+  MakeFolder("runs");
+  const std::string stem = "runs/" + name + time.data();
+  fs::path folder = stem;
+  for (int number = 2; !fs::create_directory(folder); ++number) {
+    folder = stem + "-" + std::to_string(number);
+  }
+  return folder;
+}
+
+// Each run has its own coordinator, so only the file system can tell it of another run.
+FileDescriptor ClaimFolder(const fs::path& out) {
+  MakeFolder(out);
+  FileDescriptor folder(open(out.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  // Some network file systems cannot lock at all, which is no reason not to train.
+  if (flock(folder.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    throw std::invalid_argument("--out " + out.string() +
+                                ": another `tessera train` is using it. Choose another folder.");
+  }
+  CheckHoldsNoExport(out);
+  return folder;
+}
+
+}  // namespace
+
+ExitCode RunTrain(const Arguments& arguments) {
+  // A log reader that goes away must not take the job with it.
+  std::signal(SIGPIPE, SIG_IGN);
+  const JobFile file = LoadRunnableJob(arguments);
+  const LaunchPlan plan = PlanWorkers(arguments);
+  const fs::path out =
+      arguments.out.empty() ? MakeRunFolder(file.spec.name()) : fs::path(arguments.out);
+  const FileDescriptor claim = ClaimFolder(out);
+  StartLogging(LogDetail::kWarnings);
+  const v1::Job job = RunLocally(file, plan, out);
+  PrintJob(job, arguments.json);
+  return ExitCodeFor(job);
+}
+
+}  // namespace tessera
