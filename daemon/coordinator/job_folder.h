@@ -1,0 +1,18 @@
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+
+namespace tessera {
+
+// Throws std::runtime_error unless `folder` is a writable folder, or could be made one.
+void CheckFolderUsable(const std::filesystem::path& folder);
+
+// Makes `folder` and its parents, if need be. Throws std::runtime_error unless it is then writable.
+void MakeFolder(const std::filesystem::path& folder);
+
+// Afterwards, even after a power cut, `file` holds either all of `contents` or what it held before.
+// Throws std::runtime_error.
+void ReplaceFile(const std::filesystem::path& file, std::string_view contents);
+
+}  // namespace tessera

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+
+#include "daemon/coordinator/attempt.h"
+#include "daemon/coordinator/events.h"
+
+namespace tessera {
+
+// All that the coordinator knows of one job.
+struct JobRecord {
+  using Time = std::chrono::system_clock::time_point;
+
+  JobSubmitted submission;
+  Time create_time;
+  std::string waiting_for;
+  bool cancel_requested = false;
+
+  // From the start on.
+  std::optional<Attempt> attempt;
+  v1::Plan plan;
+  Time start_time;
+
+  // Decided first, and shown once `job.json` has been saved.
+  std::optional<Verdict> verdict;
+  Time end_time;
+  bool saved = false;
+};
+
+// The job as clients see it now, without `spec` and `plan`.
+v1::Job Summarize(const JobRecord& record);
+
+// The same with `spec` and `plan`.
+v1::Job Describe(const JobRecord& record);
+
+// The whole job as it will be once saved. `record` has a verdict.
+v1::Job DescribeEnded(const JobRecord& record);
+
+}  // namespace tessera

@@ -1,0 +1,145 @@
+#include "daemon/rpc/client.h"
+
+#include <fmt/format.h>
+
+#include <atomic>
+#include <random>
+#include <utility>
+
+#include "daemon/rpc/transport.h"
+#include "proto/job_service.grpc.pb.h"
+
+namespace tessera {
+namespace {
+
+using Stub = v1::JobService::Stub;
+
+constexpr int kPageSize = 1000;
+
+std::string NewRequestId() {
+  std::random_device random;
+  return fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
+}
+
+class StreamedWatch final : public JobWatch {
+ public:
+  StreamedWatch(Stub& stub, HostPort coordinator, const v1::WatchJobRequest& request)
+      : coordinator_(std::move(coordinator)), reader_(stub.WatchJob(&context_, request)) {}
+
+  ~StreamedWatch() override {
+    if (finished_) return;
+    context_.TryCancel();
+    Finish();
+  }
+
+  std::optional<v1::Job> Next() override {
+    if (finished_ || interrupted_) return std::nullopt;
+    v1::Job job;
+    if (reader_->Read(&job)) return job;
+    const grpc::Status status = Finish();
+    if (!status.ok() && !interrupted_) throw ToError(status, coordinator_);
+    return std::nullopt;
+  }
+
+  void Interrupt() override {
+    interrupted_ = true;
+    context_.TryCancel();
+  }
+
+ private:
+  // gRPC gives the status only after the last message has been read.
+  grpc::Status Finish() {
+    v1::Job unread;
+    while (reader_->Read(&unread)) {
+    }
+    finished_ = true;
+    return reader_->Finish();
+  }
+
+  HostPort coordinator_;
+  grpc::ClientContext context_;
+  std::unique_ptr<grpc::ClientReader<v1::Job>> reader_;
+  bool finished_ = false;
+  std::atomic<bool> interrupted_ = false;
+};
+
+}  // namespace
+
+struct Client::Connection {
+  template <typename Request, typename Response>
+  Response Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
+                const Request& request) const {
+    grpc::ClientContext context;
+    context.set_deadline(std::chrono::system_clock::now() + options.deadline);
+    Response response;
+    const grpc::Status status = ((*stub).*method)(&context, request, &response);
+    if (!status.ok()) throw ToError(status, coordinator);
+    return response;
+  }
+
+  template <typename Request, typename Page>
+  std::vector<Page> AllPages(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
+                                                          Page*)) const {
+    std::vector<Page> pages;
+    Request request;
+    request.set_page_size(kPageSize);
+    do {
+      pages.push_back(Call(method, request));
+      request.set_page_token(pages.back().next_page_token());
+    } while (!request.page_token().empty());
+    return pages;
+  }
+
+  HostPort coordinator;
+  ClientOptions options;
+  std::unique_ptr<Stub> stub;
+};
+
+Client::Client(const std::string& address, ClientOptions options) {
+  const HostPort coordinator = ParseHostPort(address);
+  connection_ = std::make_unique<Connection>(coordinator, options,
+                                             v1::JobService::NewStub(OpenChannel(coordinator)));
+}
+
+Client::~Client() = default;
+
+v1::Job Client::CreateJob(v1::CreateJobRequest request) const {
+  if (request.request_id().empty()) request.set_request_id(NewRequestId());
+  return connection_->Call(&Stub::CreateJob, request);
+}
+
+v1::Job Client::GetJob(const std::string& id) const {
+  v1::GetJobRequest request;
+  request.set_id(id);
+  return connection_->Call(&Stub::GetJob, request);
+}
+
+std::vector<v1::Job> Client::ListJobs() const {
+  std::vector<v1::Job> jobs;
+  for (const v1::ListJobsResponse& page : connection_->AllPages(&Stub::ListJobs)) {
+    jobs.insert(jobs.end(), page.jobs().begin(), page.jobs().end());
+  }
+  return jobs;
+}
+
+v1::Job Client::CancelJob(const std::string& id) const {
+  v1::CancelJobRequest request;
+  request.set_id(id);
+  return connection_->Call(&Stub::CancelJob, request);
+}
+
+std::unique_ptr<JobWatch> Client::WatchJob(const std::string& id) const {
+  v1::WatchJobRequest request;
+  request.set_id(id);
+  return std::make_unique<StreamedWatch>(*connection_->stub, connection_->coordinator, request);
+}
+
+std::vector<v1::Worker> Client::ListWorkers() const {
+  std::vector<v1::Worker> workers;
+  for (const v1::ListWorkersResponse& page : connection_->AllPages(&Stub::ListWorkers)) {
+    workers.insert(workers.end(), page.workers().begin(), page.workers().end());
+  }
+  return workers;
+}
+
+}  // namespace tessera

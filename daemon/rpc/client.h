@@ -1,0 +1,59 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/rpc/address.h"
+#include "daemon/rpc/rpc_error.h"
+#include "proto/job_service.pb.h"
+
+namespace tessera {
+
+// The changes of one job. Destroying it ends the call.
+class JobWatch {
+ public:
+  virtual ~JobWatch() = default;
+
+  // Waits for the job's next state; the first comes at once. Only the last, which has a final
+  // state, holds `spec` and `plan`. Returns nothing after that one, or once interrupted. Throws
+  // RpcError.
+  virtual std::optional<v1::Job> Next() = 0;
+
+  // Ends the watch, not the job. Safe from any thread, but not from a signal handler.
+  virtual void Interrupt() = 0;
+};
+
+struct ClientOptions {
+  // For each call but a watch, which keepalive pings guard instead.
+  std::chrono::milliseconds deadline = std::chrono::seconds(30);
+};
+
+// Calls a coordinator's JobService. Thread-safe. Every call throws RpcError when it fails, with
+// kUnavailable at once if nothing listens at the address.
+class Client {
+ public:
+  // Connects on first use. Throws std::invalid_argument if `address` is not HOST:PORT.
+  explicit Client(const std::string& address, ClientOptions options = {});
+  ~Client();
+
+  // Gives the request a `request_id` if it has none.
+  v1::Job CreateJob(v1::CreateJobRequest request) const;
+  v1::Job GetJob(const std::string& id) const;
+  // All pages, oldest first, without `spec` and `plan`.
+  std::vector<v1::Job> ListJobs() const;
+  // A running job is still running when this returns; watch it to see it end.
+  v1::Job CancelJob(const std::string& id) const;
+  // An unknown id shows in the first Next(). The watch may outlive the client.
+  std::unique_ptr<JobWatch> WatchJob(const std::string& id) const;
+  // All pages.
+  std::vector<v1::Worker> ListWorkers() const;
+
+ private:
+  struct Connection;
+  std::unique_ptr<Connection> connection_;
+};
+
+}  // namespace tessera

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "daemon/rpc/address.h"
+
+namespace tessera {
+
+struct WorkerFlags {
+  std::string coordinator = kDefaultCoordinatorAddress;
+  std::string device = "auto";  // Or "cpu" or "cuda".
+  std::optional<int> threads;
+  std::string address;
+};
+
+// Returns nothing after printing the help or the version. Throws std::invalid_argument.
+std::optional<WorkerFlags> ParseWorkerFlags(int argc, char** argv);
+
+}  // namespace tessera

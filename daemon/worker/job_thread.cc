@@ -1,0 +1,92 @@
+#include "daemon/worker/job_thread.h"
+
+#include <spdlog/spdlog.h>
+
+#include <new>
+#include <string>
+#include <utility>
+
+#include "pipeline/comm/peer_error.h"
+#include "proto/message_text.h"
+
+namespace tessera {
+namespace {
+
+using Status = v1::AttemptStatus;
+
+constexpr size_t kMaxErrorBytes = 4000;
+
+void LogEnd(const Status& status) {
+  const int64_t step = status.progress().step();
+  if (status.state() == Status::FINISHED || status.state() == Status::STOPPED) {
+    spdlog::info("job {} {} after step {}", status.job_id(),
+                 status.state() == Status::FINISHED ? "finished" : "stopped", step);
+  } else if (status.state() == Status::PEER_FAILED) {
+    spdlog::info("job {} lost a peer after step {}: {}", status.job_id(), step, status.error());
+  } else {
+    spdlog::error("job {} failed after step {}: {}", status.job_id(), step, status.error());
+  }
+}
+
+}  // namespace
+
+JobThread::JobThread(JobRunner runner, v1::Assignment assignment, int store_socket,
+                     std::function<void()> on_end)
+    : assignment_(std::move(assignment)) {
+  status_.set_job_id(assignment_.job_id());
+  status_.set_generation(assignment_.generation());
+  status_.set_state(Status::RUNNING);
+  status_.mutable_progress()->set_phase(v1::Progress::STARTING);
+  spdlog::info("job {} starts here as rank {} of {}", assignment_.job_id(), assignment_.rank(),
+               assignment_.plan().world_size());
+  thread_ =
+      std::jthread([this, runner = std::move(runner), store_socket, on_end = std::move(on_end)] {
+        Run(runner, store_socket);
+        on_end();
+      });
+}
+
+JobThread::~JobThread() {
+  RequestStop();
+}
+
+void JobThread::Report(const v1::Progress& progress) {
+  const std::lock_guard lock(mutex_);
+  *status_.mutable_progress() = progress;
+}
+
+bool JobThread::Runs(const v1::Assignment& assignment) const {
+  return assignment.job_id() == assignment_.job_id() &&
+         assignment.generation() == assignment_.generation();
+}
+
+Status JobThread::status() const {
+  const std::lock_guard lock(mutex_);
+  return status_;
+}
+
+void JobThread::Run(const JobRunner& runner, int store_socket) {
+  Status::State state = Status::FAILED;
+  std::string error;
+  try {
+    const v1::Progress last = runner(assignment_, store_socket, *this);
+    Report(last);
+    state = last.phase() == v1::Progress::FINISHED ? Status::FINISHED : Status::STOPPED;
+  } catch (const PeerError& peer_error) {
+    state = Status::PEER_FAILED;
+    error = peer_error.what();
+  } catch (const std::bad_alloc&) {
+    error = "out of host memory. Use more hosts, smaller tables or a smaller batch.";
+  } catch (const std::exception& own_error) {
+    error = own_error.what();
+  }
+
+  {
+    const std::lock_guard lock(mutex_);
+    status_.set_state(state);
+    status_.set_error(ToMessageText(error, kMaxErrorBytes));
+  }
+  LogEnd(status());
+}
+
+}  // namespace tessera

@@ -1,0 +1,118 @@
+#include "daemon/worker/worker_main.h"
+
+#include <spdlog/cfg/env.h>
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <optional>
+#include <stdexcept>
+#include <thread>
+
+#include "daemon/worker/agent.h"
+#include "daemon/worker/environment.h"
+#include "daemon/worker/flags.h"
+#include "daemon/worker/network.h"
+#include "daemon/worker/process.h"
+
+namespace tessera {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kBadUsage = 2;
+
+void LogToStandardError() {
+  spdlog::set_default_logger(spdlog::stderr_logger_mt("worker"));
+  spdlog::set_pattern("%H:%M:%S.%e %l: %v");
+  spdlog::cfg::load_env_levels();
+}
+
+v1::Device ChooseDevice(const WorkerFlags& flags, const Trainer& trainer) {
+  const int gpus = flags.device == "cpu" ? 0 : trainer.count_cuda_devices();
+  if (flags.device == "cuda" && gpus == 0) {
+    throw std::runtime_error("cannot use --device cuda: " + trainer.why_no_cuda());
+  }
+  v1::Device device;
+  device.set_kind(gpus > 0 ? v1::Device::CUDA : v1::Device::CPU);
+  if (gpus > 0) device.set_index(CudaDeviceIndex(ProcessEnvironment, gpus));
+  device.set_threads(flags.threads ? *flags.threads : DefaultThreads(ProcessEnvironment));
+  return device;
+}
+
+std::string CheckedAddress(const std::string& given) {
+  std::string address;
+  try {
+    address = ListeningSocket(given).address().host;
+  } catch (const std::runtime_error& error) {
+    throw std::invalid_argument(std::string(error.what()) +
+                                ". Give --address one of this machine's IP addresses.");
+  }
+  if (address == "0.0.0.0" || address == "::") {
+    throw std::invalid_argument("other workers cannot connect to " + given +
+                                ". Give --address one of this machine's IP addresses.");
+  }
+  return address;
+}
+
+// Under a scheduler, the coordinator's name may not resolve until it is up.
+std::string WaitForRoute(const HostPort& coordinator) {
+  for (bool said_why = false;; said_why = true) {
+    try {
+      return LocalAddressToward(coordinator);
+    } catch (const std::runtime_error& error) {
+      if (!said_why) spdlog::warn("waiting: {}", error.what());
+      std::this_thread::sleep_for(std::chrono::seconds(1));
+    }
+  }
+}
+
+AgentOptions Configure(const WorkerFlags& flags, const Trainer& trainer) {
+  AgentOptions options{.coordinator = ParseHostPort(flags.coordinator),
+                       .identity = ReadIdentity(ProcessEnvironment)};
+  trainer.check_installation();
+  *options.identity.mutable_device() = ChooseDevice(flags, trainer);
+  options.identity.set_address(flags.address.empty() ? WaitForRoute(options.coordinator)
+                                                     : CheckedAddress(flags.address));
+  return options;
+}
+
+// A job's thread may still be running, so nothing is destroyed on the way out.
+[[noreturn]] void Exit(int code) {
+  std::fflush(nullptr);
+  std::_Exit(code);
+}
+
+}  // namespace
+
+void WorkerMain(int argc, char** argv, const Trainer& trainer) {
+  RestoreProcessName(argv[0]);
+  LogToStandardError();
+  std::signal(SIGPIPE, SIG_IGN);
+
+  std::optional<Agent> agent;
+  try {
+    const std::optional<WorkerFlags> flags = ParseWorkerFlags(argc, argv);
+    if (!flags) Exit(0);
+    const AgentOptions options = Configure(*flags, trainer);
+    agent.emplace(options, trainer.make_runner(options.identity));
+    HandleExitSignals([&](const std::string& name) { agent->Leave("it received " + name); });
+    if (agent->Run() == Agent::Exit::kStuck) {
+      spdlog::warn("a job that has ended is stuck; starting afresh");
+      StartAfresh(argv);
+    }
+    Exit(SignalExitCode());
+  } catch (const RpcError& error) {
+    spdlog::error("the coordinator refuses this worker: {}", error.what());
+    Exit(kFailed);
+  } catch (const std::invalid_argument& error) {
+    spdlog::error("{}", error.what());
+    Exit(kBadUsage);
+  } catch (const std::exception& error) {
+    spdlog::error("{}", error.what());
+    Exit(kFailed);
+  }
+}
+
+}  // namespace tessera
