@@ -1,11 +1,15 @@
 #include "daemon/spec/yaml_document.h"
 
 #include <fmt/format.h>
+#include <yaml-cpp/eventhandler.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <charconv>
+#include <cstdint>
 #include <cstdio>
 #include <memory>
+#include <sstream>
 #include <string_view>
 #include <system_error>
 #include <vector>
@@ -15,6 +19,13 @@
 namespace tessera {
 namespace {
 
+using Anchor = YAML::anchor_t;
+using Style = YAML::EmitterStyle::value;
+using Text = std::string;
+using YAML::Mark;
+
+constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
+constexpr char kSecondDocument[] = "a second document starts here";
 constexpr size_t kMaxBytes = size_t{16} << 20;
 constexpr char kNameTheJobFile[] = "Name the job's YAML or JSON file; its data is listed in there.";
 
@@ -45,19 +56,59 @@ std::string WithUnixLineEnds(std::string_view text) {
   return result;
 }
 
+std::vector<std::string_view> LinesOf(std::string_view text) {
+  std::vector<std::string_view> lines;
+  while (!text.empty()) {
+    lines.push_back(text.substr(0, text.find('\n')));
+    text.remove_prefix(std::min(text.size(), lines.back().size() + 1));
+  }
+  return lines;
+}
+
+JobFileError ErrorAtLine(const std::string& path, size_t line_index, std::string_view message) {
+  return JobFileError{fmt::format("{}:{}: {}", path, line_index + 1, message)};
+}
+
 // The parser would take such a line for part of the value above it, or for an unindented one.
 void CheckIndentation(std::string_view text, const std::string& path) {
-  constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
-  for (int number = 1; !text.empty(); ++number) {
-    const std::string_view line = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(text.size(), line.size() + 1));
+  const std::vector<std::string_view> lines = LinesOf(text);
+  for (size_t index = 0; index < lines.size(); ++index) {
+    const std::string_view line = lines[index];
     const size_t indent = line.find_first_not_of(" \t");
     if (indent == std::string_view::npos || line[indent] == '#') continue;
     const bool has_tab = line.find('\t') < indent;
     if (!has_tab && !line.substr(indent).starts_with(kNoBreakSpace)) continue;
-    throw JobFileError(fmt::format("{}:{}: the line is indented with a {}. Use plain spaces.", path,
-                                   number, has_tab ? "tab" : "no-break space"));
+    throw ErrorAtLine(path, index,
+                      fmt::format("the line is indented with a {}. Use plain spaces.",
+                                  has_tab ? "tab" : "no-break space"));
   }
+}
+
+// JSON writes a character past U+FFFF as two escapes, and YAML as one.
+std::string WithJoinedSurrogates(std::string_view json) {
+  constexpr size_t kEscapeLength = 6;
+  const auto escape_at = [&](size_t index) {
+    const std::string_view escape = json.substr(std::min(index, json.size()), kEscapeLength);
+    uint32_t unit = 0;
+    if (escape.starts_with("\\u")) {
+      std::from_chars(escape.data() + 2, escape.data() + escape.size(), unit, 16);
+    }
+    return unit;
+  };
+  std::string joined;
+  for (size_t index = 0; index < json.size();) {
+    const uint32_t high = escape_at(index) - 0xd800;
+    const uint32_t low = escape_at(index + kEscapeLength) - 0xdc00;
+    if (high < 0x400 && low < 0x400) {
+      joined += fmt::format("\\U{:08x}", 0x10000 + (high << 10) + low);
+      index += 2 * kEscapeLength;
+    } else {
+      const size_t length = json[index] == '\\' ? 2 : 1;
+      joined += json.substr(index, length);
+      index += length;
+    }
+  }
+  return joined;
 }
 
 std::string CheckedUtf8(std::string_view bytes, const std::string& path) {
@@ -68,10 +119,78 @@ std::string CheckedUtf8(std::string_view bytes, const std::string& path) {
   while (bytes.starts_with(kByteOrderMark))
     bytes.remove_prefix(kByteOrderMark.size());
   std::string text = WithUnixLineEnds(bytes);
-  const size_t start = text.find_first_not_of(" \t\n");
-  const bool is_json = start != std::string::npos && text[start] == '{';
-  if (!is_json) CheckIndentation(text, path);
+  // The parser overlooks a quote that is never closed if the text ends in a blank.
+  text.erase(text.find_last_not_of(" \t\n") + 1);
+  const bool is_json = !text.empty() && text[text.find_first_not_of(" \t\n")] == '{';
+  if (is_json) return WithJoinedSurrogates(text);
+  CheckIndentation(text, path);
   return text;
+}
+
+// Prefers what commonly comes along with pasted text to the parser's own account.
+JobFileError SyntaxError(const YAML::Exception& error, std::string_view text,
+                         const std::string& path) {
+  const size_t failed_at = std::max(error.mark.line, 0);
+  const std::vector<std::string_view> lines = LinesOf(text);
+  for (size_t index = 0; index < lines.size() && index <= failed_at; ++index) {
+    std::string_view line = lines[index];
+    line.remove_prefix(std::min(line.size(), line.find_first_not_of(" \t")));
+    if (line.starts_with("```")) return ErrorAtLine(path, index, "a Markdown fence. Remove it.");
+    if (line.starts_with("//")) return ErrorAtLine(path, index, "start comments with #, not //.");
+    if (line.find(fmt::format(":{}", kNoBreakSpace)) != std::string_view::npos) {
+      return ErrorAtLine(path, index, "a no-break space follows the colon. Use a plain one.");
+    }
+  }
+  if (error.msg == kSecondDocument) {
+    return ErrorAtLine(path, failed_at, fmt::format("{}. Keep one job in a file.", error.msg));
+  }
+  if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR) {
+    return ErrorAtLine(path, failed_at, "a quote on or above this line is open. Close it.");
+  }
+  return ErrorAtLine(path, failed_at,
+                     fmt::format("not valid YAML or JSON: {}. Check the indentation, "
+                                 "brackets and quotes here and just above.",
+                                 error.msg));
+}
+
+// Throws at whatever follows the first document, unless that is empty. YAML::LoadAll cannot serve:
+// at a stray comma it reads empty documents for ever.
+class OneDocumentCheck : public YAML::EventHandler {
+ public:
+  void OnDocumentStart(const Mark& mark) override {
+    if (documents_++ > 0 && mark.pos == start_.pos)
+      throw YAML::ParserException(mark, "a stray comma");
+    start_ = mark;
+  }
+  void OnScalar(const Mark& mark, const Text&, Anchor, const Text&) override { Check(mark); }
+  void OnSequenceStart(const Mark& mark, const Text&, Anchor, Style) override { Check(mark); }
+  void OnMapStart(const Mark& mark, const Text&, Anchor, Style) override { Check(mark); }
+  void OnNull(const Mark&, Anchor) override {}
+  void OnAlias(const Mark&, Anchor) override {}
+  void OnSequenceEnd() override {}
+  void OnMapEnd() override {}
+  void OnDocumentEnd() override {}
+
+ private:
+  void Check(const Mark& mark) const {
+    if (documents_ > 1) throw YAML::ParserException(mark, kSecondDocument);
+  }
+
+  int documents_ = 0;
+  Mark start_;
+};
+
+YAML::Node Parse(const std::string& text, const std::string& path) {
+  try {
+    std::istringstream stream(text);
+    YAML::Parser parser(stream);
+    OneDocumentCheck check;
+    while (parser.HandleNextDocument(check)) {
+    }
+    return YAML::Load(text);
+  } catch (const YAML::Exception& error) {
+    throw SyntaxError(error, text, path);
+  }
 }
 
 }  // namespace
@@ -80,34 +199,16 @@ YAML::Node LoadYamlDocument(const std::string& path) {
   const std::string bytes = ReadFile(path);
   // The parser decodes UTF-16 by itself.
   const bool is_utf16 = bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF");
-  std::vector<YAML::Node> parsed;
-  try {
-    parsed = YAML::LoadAll(is_utf16 ? bytes : CheckedUtf8(bytes, path));
-  } catch (const YAML::Exception& error) {
-    throw JobFileError(
-        fmt::format("{}:{}: not valid YAML or JSON: {}. Check the indentation, "
-                    "brackets and quotes here and just above.",
-                    path, std::max(error.mark.line + 1, 1), error.msg));
+  const YAML::Node document = Parse(is_utf16 ? bytes : CheckedUtf8(bytes, path), path);
+  if (document.IsNull()) {
+    throw ErrorAtLine(path, 0, "it holds no job. `tessera synth --out DIR` writes an example.");
   }
-  std::vector<YAML::Node> documents;
-  for (const YAML::Node& document : parsed) {
-    if (!document.IsNull()) documents.push_back(document);
+  if (!document.IsMap()) {
+    throw ErrorAtLine(
+        path, document.Mark().line,
+        fmt::format("a job is a mapping, with lines such as `data: ...`. {}", kNameTheJobFile));
   }
-  if (documents.empty()) {
-    throw JobFileError(
-        fmt::format("{}:1: it holds no job. `tessera synth --out DIR` writes an "
-                    "example.",
-                    path));
-  }
-  if (!documents[0].IsMap()) {
-    throw JobFileError(fmt::format("{}:{}: a job is a mapping, with lines such as `data: ...`. {}",
-                                   path, documents[0].Mark().line + 1, kNameTheJobFile));
-  }
-  if (documents.size() > 1) {
-    throw JobFileError(fmt::format("{}:{}: a second document starts here. Keep one job in a file.",
-                                   path, documents[1].Mark().line + 1));
-  }
-  return documents[0];
+  return document;
 }
 
 }  // namespace tessera
