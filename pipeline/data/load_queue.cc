@@ -115,15 +115,20 @@ void LoadQueue::ReadAhead(int64_t step) {
 }
 
 void LoadQueue::Work(const std::stop_token& stop) {
-  Loader loader(index_);
   std::unique_lock lock(mutex_);
   while (has_tasks_.wait(lock, stop, [this] { return !tasks_.empty(); }) &&
          !stop.stop_requested()) {
     Task task = std::move(tasks_.front());
     tasks_.pop_front();
+    if (idle_loaders_.empty()) {
+      idle_loaders_.push_back(std::make_unique<Loader>(index_));
+    }
+    std::unique_ptr<Loader> loader = std::move(idle_loaders_.back());
+    idle_loaders_.pop_back();
     lock.unlock();
-    task(loader);
+    task(*loader);
     lock.lock();
+    idle_loaders_.push_back(std::move(loader));
   }
 }
 

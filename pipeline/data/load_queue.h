@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <future>
+#include <memory>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -15,7 +16,7 @@
 
 namespace tessera {
 
-// Carries out loads. It keeps scratch memory between them, so each thread has its own.
+// Carries out loads. It keeps scratch memory between them, and serves one thread at a time.
 class Loader {
  public:
   explicit Loader(const DatasetIndex& index) : index_(index), decoder_(index.recipe) {}
@@ -67,6 +68,8 @@ class LoadQueue {
   std::mutex mutex_;
   std::condition_variable_any has_tasks_;
   std::deque<Task> tasks_;
+  // Shared, so that there is only as much scratch memory as loads ever ran at once.
+  std::vector<std::unique_ptr<Loader>> idle_loaders_;
   std::vector<std::jthread> threads_;  // Last, so that they stop first.
 };
 

@@ -141,7 +141,11 @@ std::vector<PageStart> FindPages(const InputFile& input, const ColumnChunk& chun
 PagesFrom::PagesFrom(const InputFile& input, const ColumnChunk& chunk, int64_t offset)
     : input_(input),
       chunk_(chunk),
-      pages_(OpenPages(std::make_shared<PageStream>(input, offset, chunk.end), chunk)) {}
+      pages_(OpenPages(std::make_shared<PageStream>(input, offset, chunk.end), chunk)) {
+  // Arrow's column reader would take an empty page for the chunk's end.
+  pages_->set_data_page_filter(
+      [](const parquet::DataPageStats& header) { return header.num_values == 0; });
+}
 
 std::shared_ptr<parquet::Page> PagesFrom::NextPage() {
   std::shared_ptr<parquet::Page> page = held_ ? std::move(held_) : pages_->NextPage();
