@@ -9,7 +9,7 @@ namespace tessera {
 // Checks a call in a destructor, which cannot throw, and often runs because of an earlier error.
 inline void WarnIfFailed(cudaError_t status, const char* what) {
   if (status == cudaSuccess) return;
-  std::fprintf(stderr, "CUDA failed while %s: %s\n", what, cudaGetErrorString(status));
+  std::fprintf(stderr, "CUDA error in %s: %s\n", what, cudaGetErrorString(status));
 }
 
 }  // namespace tessera

@@ -1,0 +1,99 @@
+// The real CUDA device, cuBLAS calls, graphs and NCCL groups, over the stand-ins of mock_gpu.h.
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include <cmath>
+#include <vector>
+
+#include "pipeline/comm/peer_error.h"
+#include "pipeline/device/buffer.h"
+#include "pipeline/device/cpu_device.h"
+#include "tests/pipeline/mock_gpu/mock_gpu.h"
+#include "tests/pipeline/ranks.h"
+#include "tests/pipeline/train/small_job.h"
+
+namespace tessera {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+
+TEST_CASE("through the CUDA interfaces, a job trains as it does on the CPU") {
+  const int ranks = GENERATE(1, 2, 3);
+  const SmallJob job = {.steps = 40,
+                        .score_every = 7,
+                        .cross_layers = GENERATE(0, 2),
+                        .operand_dtype = GENERATE(Dtype::kFp32, Dtype::kBf16),
+                        .optimizer = OptimizerKind::kSgd};
+  std::vector<SmallJobResult> expected(ranks);
+  RunRanks(ranks, [&](const RendezvousOptions& options) {
+    Backend backend(options, std::make_unique<CpuDevice>(1));
+    expected[options.rank] = TrainSmallJob(job, backend, backend.groups());
+  });
+  std::vector<SmallJobResult> found(ranks);
+  std::vector<MockGpu> gpus(ranks);
+  RunRanks(ranks, [&](const RendezvousOptions& options) {
+    {
+      Backend backend(options, /*gpu_index=*/0);
+      found[options.rank] = TrainSmallJob(job, backend, backend.groups());
+    }
+    gpus[options.rank] = ThisGpu();
+  });
+
+  // The two sum products in different orders, which may also round an operand the other way.
+  const float tolerance = job.operand_dtype == Dtype::kFp32 ? 0x1p-18F : 0x1p-9F;
+  for (int rank = 0; rank < ranks; ++rank) {
+    REQUIRE(found[rank].weights.size() == expected[rank].weights.size());
+    for (size_t index = 0; index < found[rank].weights.size(); ++index) {
+      REQUIRE(std::abs(found[rank].weights[index] - expected[rank].weights[index]) <= tolerance);
+    }
+    // Four slots and six batch sizes meet in twelve ways, and each way runs once as it is.
+    CHECK(gpus[rank].graph_launches == job.steps - 12);
+    CHECK(gpus[rank].live_objects == 0);
+  }
+}
+
+void WaitForStuckGpu(const Backend& backend) {
+  ThisGpu().events_never_complete = true;
+  const auto stream = backend.device().NewStream(StreamRole::kCompute);
+  RunAndWait(backend.device(), *stream, [](StreamHandle) {});
+}
+
+TEST_CASE("an error that NCCL finds in the background ends the wait, and all groups abort as one") {
+  int grouped_aborts = 0;
+  const auto rank = [&](const RendezvousOptions& options) {
+    Backend backend(options, /*gpu_index=*/0);
+    backend.Leave();
+    if (options.rank == 1) return;
+    ThisGpu().network_is_down = true;
+    try {
+      WaitForStuckGpu(backend);
+    } catch (const PeerError&) {
+      backend.Abort();
+      grouped_aborts = ThisGpu().grouped_aborts;
+      throw;
+    }
+  };
+  CHECK_THROWS_WITH(RunRanks(2, rank), ContainsSubstring("NCCL failed during a collective"));
+  CHECK(grouped_aborts == 3);
+}
+
+TEST_CASE("a GPU that never finishes ends the wait at the deadline") {
+  const auto rank = [](const RendezvousOptions& options) { WaitForStuckGpu(Backend(options, 0)); };
+  CHECK_THROWS_WITH(RunRanks(1, rank, std::chrono::milliseconds(50)),
+                    ContainsSubstring("parallel.timeout_seconds"));
+}
+
+TEST_CASE("a full GPU is named, with the need and what is free") {
+  const auto rank = [](const RendezvousOptions& options) {
+    const Backend backend(options, /*gpu_index=*/0);
+    ThisGpu().free_bytes = size_t{3} << 30;
+    const Buffer table(backend.device(), size_t{5} << 30);
+  };
+  CHECK_THROWS_WITH(RunRanks(1, rank),
+                    "out of memory on GPU 0: 5.0 GiB more is needed, and 3.0 GiB is free");
+}
+
+}  // namespace
+}  // namespace tessera

@@ -1,0 +1,115 @@
+#include "kernels/cpu/cpu_kernels.h"
+#include "kernels/cuda/cuda_kernels.h"
+#include "tests/pipeline/mock_gpu/mock_gpu.h"
+
+namespace tessera {
+namespace {
+
+// Enqueues a CPU kernel with copies of its arguments, as a launch does.
+template <typename Kernel, typename... Arguments>
+void Launch(StreamHandle stream, Kernel kernel, Arguments... arguments) {
+  static_cast<CUstream_st*>(stream)->Enqueue(
+      [=] { (CpuKernels().*kernel)(arguments..., nullptr); });
+}
+
+class MockKernels : public Kernels {
+ public:
+  void InitializeTile(const TileView& tile, OptimizerKind optimizer, float bound,
+                      StreamHandle stream) const override {
+    Launch(stream, &Kernels::InitializeTile, tile, optimizer, bound);
+  }
+
+  void Pool(const Lookup& lookup, float* pooled, StreamHandle stream) const override {
+    Launch(stream, &Kernels::Pool, lookup, pooled);
+  }
+
+  size_t UpdateWorkspaceBytes(const Lookup& lookup) const override {
+    return CpuKernels().UpdateWorkspaceBytes(lookup);
+  }
+
+  void SortIds(const Lookup& lookup, void* workspace, StreamHandle stream) const override {
+    Launch(stream, &Kernels::SortIds, lookup, workspace);
+  }
+
+  void UpdateRows(const Lookup& lookup, void* workspace, const float* pooled_gradients,
+                  const OptimizerStep& step, StreamHandle stream) const override {
+    Launch(stream, &Kernels::UpdateRows, lookup, workspace, pooled_gradients, step);
+  }
+
+  void UpdateReplicatedRows(Mirrored<TileView> tiles, const OptimizerStep& step,
+                            StreamHandle stream) const override {
+    Launch(stream, &Kernels::UpdateReplicatedRows, tiles, step);
+  }
+
+  void SumBlocks(Mirrored<BlockSum> sums, Mirrored<Block> sources, int64_t rows, float* buffer,
+                 StreamHandle stream) const override {
+    Launch(stream, &Kernels::SumBlocks, sums, sources, rows, buffer);
+  }
+
+  void AddBias(Matrix values, const float* bias, bool relu, StreamHandle stream) const override {
+    Launch(stream, &Kernels::AddBias, values, bias, relu);
+  }
+
+  size_t BiasWorkspaceBytes(int64_t rows, int64_t columns) const override {
+    return CpuKernels().BiasWorkspaceBytes(rows, columns);
+  }
+
+  void AddBiasBackward(Matrix gradient, Matrix output, bool relu, float* bias_gradient,
+                       void* workspace, StreamHandle stream) const override {
+    Launch(stream, &Kernels::AddBiasBackward, gradient, output, relu, bias_gradient, workspace);
+  }
+
+  void Interact(const InteractionInputs& inputs, Matrix output,
+                StreamHandle stream) const override {
+    Launch(stream, &Kernels::Interact, inputs, output);
+  }
+
+  void InteractBackward(const InteractionInputs& inputs, Matrix output_gradient,
+                        const InteractionInputs& gradients, StreamHandle stream) const override {
+    Launch(stream, &Kernels::InteractBackward, inputs, output_gradient, gradients);
+  }
+
+  void Cross(Matrix first, Matrix product, const float* bias, Matrix previous, Matrix output,
+             StreamHandle stream) const override {
+    Launch(stream, &Kernels::Cross, first, product, bias, previous, output);
+  }
+
+  void CrossBackward(Matrix first, Matrix product, const float* bias, Matrix gradient,
+                     Matrix first_gradient, float* bias_gradient, void* workspace,
+                     StreamHandle stream) const override {
+    Launch(stream, &Kernels::CrossBackward, first, product, bias, gradient, first_gradient,
+           bias_gradient, workspace);
+  }
+
+  void CopyMatrix(Matrix source, Matrix target, bool accumulate,
+                  StreamHandle stream) const override {
+    Launch(stream, &Kernels::CopyMatrix, source, target, accumulate);
+  }
+
+  void ConvertToBf16(Matrix source, Bf16* target, int64_t target_stride,
+                     StreamHandle stream) const override {
+    Launch(stream, &Kernels::ConvertToBf16, source, target, target_stride);
+  }
+
+  void WeightedLogisticLoss(const float* logits, const float* labels, const float* weights,
+                            int64_t size, float* gradients, float* loss,
+                            StreamHandle stream) const override {
+    Launch(stream, &Kernels::WeightedLogisticLoss, logits, labels, weights, size, gradients, loss);
+  }
+
+  void UpdateDense(float* parameters, const float* gradients, float* first_state,
+                   float* second_state, int64_t size, const OptimizerStep& step,
+                   StreamHandle stream) const override {
+    Launch(stream, &Kernels::UpdateDense, parameters, gradients, first_state, second_state, size,
+           step);
+  }
+};
+
+}  // namespace
+
+const Kernels& CudaKernels() {
+  static const MockKernels kKernels;
+  return kKernels;
+}
+
+}  // namespace tessera

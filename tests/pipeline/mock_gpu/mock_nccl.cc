@@ -1,0 +1,143 @@
+#include <nccl.h>
+
+#include <algorithm>
+#include <atomic>
+#include <condition_variable>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <string>
+#include <tuple>
+#include <utility>
+
+#include "tests/pipeline/mock_gpu/mock_gpu.h"
+
+using tessera::RequireRule;
+using tessera::ThisGpu;
+
+// Nonblocking: what a call asks for happens only once its state has been polled twice.
+// NOLINTNEXTLINE(readability-identifier-naming): the name is NCCL's.
+struct ncclComm {
+  char id = 0;
+  int rank = 0;
+  int size = 0;
+  std::vector<std::function<void()>> sends;
+  std::vector<std::function<void()>> receives;
+  int polls_left = 0;
+};
+
+namespace {
+
+using Channel = std::tuple<char, int, int>;  // Communicator, sender and receiver.
+
+std::mutex mail_mutex;
+std::condition_variable mail_arrived;
+std::map<Channel, std::deque<std::string>> mail;
+thread_local int group_depth = 0;
+thread_local ncclComm_t grouped = nullptr;
+
+void Send(const ncclComm& comm, int peer, const void* data, size_t bytes) {
+  const std::lock_guard lock(mail_mutex);
+  mail[{comm.id, comm.rank, peer}].emplace_back(static_cast<const char*>(data), bytes);
+  mail_arrived.notify_all();
+}
+
+void Receive(const ncclComm& comm, int peer, void* data, size_t bytes) {
+  std::unique_lock lock(mail_mutex);
+  std::deque<std::string>& letters = mail[{comm.id, peer, comm.rank}];
+  mail_arrived.wait(lock, [&] { return !letters.empty(); });
+  RequireRule(letters.front().size() == bytes, "a send and its receive differ in size");
+  std::memcpy(data, letters.front().data(), bytes);
+  letters.pop_front();
+}
+
+ncclResult_t Begin(ncclComm_t comm) {
+  RequireRule(ThisGpu().unlaunched_collectives == 0, "a call came while another was in progress");
+  ++ThisGpu().unlaunched_collectives;
+  comm->polls_left = 2;
+  return ncclInProgress;
+}
+
+ncclResult_t AddToGroup(ncclComm_t comm, ncclDataType_t type, cudaStream_t stream) {
+  RequireRule(group_depth > 0, "an ungrouped send or receive would deadlock");
+  RequireRule(!stream->capture, "a collective was captured");
+  grouped = comm;
+  return type == ncclUint8 ? ncclSuccess : ncclInvalidArgument;
+}
+
+}  // namespace
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
+  static std::atomic<char> next = 0;
+  id->internal[NCCL_UNIQUE_ID_BYTES - 1] = ++next;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id, int rank,
+                                    ncclConfig_t* config) {
+  RequireRule(config->blocking == 0, "a blocking communicator cannot be aborted safely");
+  ++ThisGpu().live_objects;
+  *comm = new ncclComm{id.internal[NCCL_UNIQUE_ID_BYTES - 1], rank, size};
+  return Begin(*comm);
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
+  *state = ncclSuccess;
+  if (comm->polls_left > 0 && --comm->polls_left == 0) {
+    --ThisGpu().unlaunched_collectives;
+    for (auto* transfers : {&comm->sends, &comm->receives}) {
+      std::ranges::for_each(std::exchange(*transfers, {}), [](auto& transfer) { transfer(); });
+    }
+  }
+  if (comm->polls_left > 0) *state = ncclInProgress;
+  if (ThisGpu().network_is_down) *state = ncclRemoteError;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t comm) {
+  if (group_depth > 0) ++ThisGpu().grouped_aborts;
+  --ThisGpu().live_objects;
+  delete comm;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGroupStart() {
+  ++group_depth;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGroupEnd() {
+  --group_depth;
+  return grouped == nullptr ? ncclSuccess : Begin(std::exchange(grouped, nullptr));
+}
+
+ncclResult_t ncclSend(const void* data, size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t comm, cudaStream_t stream) {
+  comm->sends.emplace_back([=] { Send(*comm, peer, data, count); });
+  return AddToGroup(comm, type, stream);
+}
+
+ncclResult_t ncclRecv(void* data, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+  comm->receives.emplace_back([=] { Receive(*comm, peer, data, count); });
+  return AddToGroup(comm, type, stream);
+}
+
+ncclResult_t ncclAllReduce(const void* input, void* output, size_t count, ncclDataType_t type,
+                           ncclRedOp_t operation, ncclComm_t comm, cudaStream_t stream) {
+  RequireRule(!stream->capture, "a collective was captured");
+  if (type != ncclFloat32 || operation != ncclSum) return ncclInvalidArgument;
+  for (int peer = 0; peer < comm->size; ++peer) {
+    comm->sends.emplace_back([=] { Send(*comm, peer, input, count * sizeof(float)); });
+    comm->receives.emplace_back([=] {
+      std::vector<float> terms(count);
+      Receive(*comm, peer, terms.data(), count * sizeof(float));
+      auto* sums = static_cast<float*>(output);
+      for (size_t index = 0; index < count; ++index) {
+        sums[index] = peer == 0 ? terms[index] : sums[index] + terms[index];
+      }
+    });
+  }
+  return Begin(comm);
+}
