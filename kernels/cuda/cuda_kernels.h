@@ -6,7 +6,8 @@ namespace tessera {
 
 // Kernels for the calling thread's current GPU. A failed call or launch throws.
 //
-// A CUDA graph can capture any call. It then keeps the call's sizes and its OptimizerStep.
+// Calls enqueue nothing but kernels and memsets, so that a CUDA graph can capture them. A graph
+// keeps what the host passed: addresses, sizes, a lookup's counts of ids, and the OptimizerStep.
 const Kernels& CudaKernels();
 
 }  // namespace tessera

@@ -100,9 +100,9 @@ __device__ __forceinline__ void SumNode(Level below, int height, const RowGroup&
 }
 
 // A group for each node of one level.
-__global__ void SumLevelKernel(const __grid_constant__ TaskGrid<TilePlan> grid,
-                               const TileView* tiles, int height, UpdateArrays arrays,
-                               const float* gradients) {
+__global__ void __launch_bounds__(kBlockSize, 4)
+    SumLevelKernel(const __grid_constant__ TaskGrid<TilePlan> grid, const TileView* tiles,
+                   int height, UpdateArrays arrays, const float* gradients) {
   const auto [plan, thread] = grid.Locate();
   const auto group = RowGroup::Of(thread, plan.shape.lanes);
   const int32_t width = tiles[plan.tile].width;
