@@ -47,6 +47,54 @@ class Kernels {
   virtual void UpdateReplicatedRows(Mirrored<TileView> tiles, const OptimizerStep& step,
                                     StreamHandle stream) const = 0;
 
+  // Writes the weights of the segments that name a processor.
+  virtual void ApplyProcessors(const Lookup& lookup, Mirrored<Processor> processors,
+                               StreamHandle stream) const = 0;
+
+  // The size of the next call's workspace. It reads only the host's descriptors.
+  virtual size_t ProcessorWorkspaceBytes(const Lookup& lookup,
+                                         Mirrored<Processor> processors) const = 0;
+
+  // Overwrites each processor's `gradients`, with zeros if no id uses it. It reads the tables, and
+  // so comes before UpdateRows.
+  virtual void ProcessorsBackward(const Lookup& lookup, Mirrored<Processor> processors,
+                                  const float* pooled_gradients, void* workspace,
+                                  StreamHandle stream) const = 0;
+
+  // The size of a set of these tiles' rows. All zeros is the empty set, and a copy of its bytes is
+  // the same set. On the CPU, the time of the calls below follows the set and not the tiles.
+  virtual size_t RowSetBytes(Mirrored<TileView> tiles) const = 0;
+
+  // Adds the rows that UpdateRows changes: the lookup's ids, but not in replicated tiles.
+  virtual void AddLookupRows(const Lookup& lookup, void* row_set, StreamHandle stream) const = 0;
+
+  // Adds the lists' `rows`, which are not null. Here, lists may share rows.
+  virtual void AddRows(Mirrored<TileView> tiles, Mirrored<RowList> lists, void* row_set,
+                       StreamHandle stream) const = 0;
+
+  // Writes how many rows of each tile the set has.
+  virtual void CountRows(Mirrored<TileView> tiles, void* row_set, int64_t* counts,
+                         StreamHandle stream) const = 0;
+
+  // Writes each list's `rows`: all that the set has in its tile, rising. CountRows has run since
+  // the set last changed, and gave the lists' counts.
+  virtual void ListRows(Mirrored<TileView> tiles, Mirrored<RowList> lists, const void* row_set,
+                        StreamHandle stream) const = 0;
+
+  virtual void ClearRows(Mirrored<TileView> tiles, void* row_set, StreamHandle stream) const = 0;
+
+  // Copies rows into the packed buffer as floats, and zeroes the gaps within each list's part.
+  virtual void PackRows(const PackedRows& rows, StreamHandle stream) const = 0;
+
+  // The size of the next call's workspace. It reads only the host's descriptors.
+  virtual size_t UnpackWorkspaceBytes(const PackedRows& rows) const = 0;
+
+  // Sets the rows to the packed values divided by `divisor`. Half tables are rounded as UpdateRows
+  // rounds them at step `~step`. Sets squares[0] to the sum of the weights' squared changes, and
+  // squares[1] to that of their new squares, both before rounding.
+  virtual void UnpackRows(const PackedRows& rows, float divisor, int64_t step, float* squares,
+                          void* workspace, StreamHandle stream) const = 0;
+
   // Carries out `sums` on `rows` rows of `buffer`. No target overlaps another target or a source.
   virtual void SumBlocks(Mirrored<BlockSum> sums, Mirrored<Block> sources, int64_t rows,
                          float* buffer, StreamHandle stream) const = 0;

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "kernels/dtype.h"
+#include "kernels/optimizer.h"
 
 namespace tessera {
 
@@ -62,6 +63,10 @@ struct Segment {
   int64_t pooled_offset = 0;
   int64_t pooled_stride = 0;
   int32_t tile = 0;
+  // Where weights are trained: an index into the call's processors, and their one input for each
+  // id. `weights` is then writable room for ApplyProcessors.
+  int32_t processor = -1;
+  const float* processor_inputs = nullptr;
 };
 
 // All that one rank looks up for one batch. Segments are ordered by tile, and hold fewer than
@@ -72,6 +77,45 @@ struct Lookup {
 };
 
 inline constexpr int64_t kMaxLookupSize = (int64_t{1} << 31) - 1;
+
+enum class ProcessorKind : int32_t {
+  kPositionWeights,  // weight = parameters[input], where input is a whole number below `size`.
+  kTimeDecay,        // weight = exp(-exp(parameters[0]) * input), where input is 0 or more.
+};
+
+// A function with trained parameters that gives each id of a feature its weight.
+struct Processor {
+  const float* parameters = nullptr;  // [size]
+  float* gradients = nullptr;         // [size]
+  int32_t size = 0;
+  ProcessorKind kind = ProcessorKind::kPositionWeights;
+};
+
+// Some distinct rows of one tile: those in `rows`, or if that is null `count` from `first_row` on.
+struct RowList {
+  int64_t* rows = nullptr;  // Only aligned to its elements.
+  int64_t first_row = 0;
+  int64_t count = 0;
+  // Where its rows lie in a packed buffer, in floats, a multiple of 4: [count, width] weights, and
+  // then, each starting at a multiple of 4 too, the [count, state width] arrays of the optimizer.
+  int64_t packed_offset = 0;
+  int32_t tile = 0;
+};
+
+// The floats that a list takes in a packed buffer. With kSgd, which has no state, only weights.
+TESSERA_HOST_DEVICE int64_t PackedFloats(int64_t count, int32_t width, OptimizerKind optimizer) {
+  const StateWidths state = StateWidthsOf(optimizer, width);
+  return (count * width + 3) / 4 * 4 + (count * state.first + 3) / 4 * 4 +
+         (count * state.second + 3) / 4 * 4;
+}
+
+// Rows on their way between tiles and a packed buffer. No two lists share a row.
+struct PackedRows {
+  Mirrored<TileView> tiles;
+  Mirrored<RowList> lists;
+  OptimizerKind optimizer = OptimizerKind::kSgd;  // Whose state goes along.
+  float* packed = nullptr;
+};
 
 // Floats at `offset + row * stride + column` in some buffer.
 struct Block {

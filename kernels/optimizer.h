@@ -17,6 +17,8 @@ struct OptimizerStep {
   int64_t step = 1;  // Counts from 1; keys stochastic rounding.
   float lr = 0;
   float eps = 0;
+  // UpdateRows multiplies a row's summed gradient by this, unless the tile is replicated.
+  float gradient_scale = 1;
   // Adam only. The complements are rounded from doubles, as PyTorch's are.
   float beta1 = 0;
   float beta2 = 0;

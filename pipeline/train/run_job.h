@@ -20,7 +20,7 @@ struct WorkerResources {
   int store_socket = -1;
 };
 
-// How a running job and its worker talk. Both methods are called from several threads, on the step
+// How a running job and its worker talk. The methods are called from several threads, on the step
 // path, and must return at once.
 class JobControl {
  public:
@@ -28,6 +28,9 @@ class JobControl {
 
   // Once any rank says true, all ranks stop after one step that they agree on.
   virtual bool StopRequested() = 0;
+  // The newest schedule that this worker has heard of; revision 0 if none. All ranks adopt the
+  // newest that any has heard of, at one step that they agree on.
+  virtual v1::SyncSchedule RequestedSyncSchedule() = 0;
   virtual void Report(const v1::Progress& progress) = 0;
 };
 
