@@ -1,5 +1,6 @@
 // Kernels in which each element of the result depends on the same element of the inputs.
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <span>
@@ -19,16 +20,13 @@ namespace tessera::cpu::HWY_NAMESPACE {
 namespace {
 
 HWY_INLINE void CopyFloats(const float* source, int64_t size, bool accumulate, float* target) {
-  if (accumulate) {
+  if (!accumulate) {
+    std::copy_n(source, size, target);
+    return;
+  }
 #pragma omp simd
-    for (int64_t index = 0; index < size; ++index) {
-      target[index] += source[index];
-    }
-  } else {
-#pragma omp simd
-    for (int64_t index = 0; index < size; ++index) {
-      target[index] = source[index];
-    }
+  for (int64_t index = 0; index < size; ++index) {
+    target[index] += source[index];
   }
 }
 

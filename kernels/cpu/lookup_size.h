@@ -27,9 +27,11 @@ inline LookupSize SizeOfLookup(const Lookup& lookup) {
   return size;
 }
 
-// A task on rows starts with nothing prefetched, so large lookups get larger tasks.
+// A task on rows starts with nothing prefetched or packed, so tasks are as large as balance allows.
+// The cuts then depend on the threads, but no bag's or row's result depends on the cuts.
 inline int64_t LookupTaskBytes(int64_t total_bytes) {
-  return std::clamp(total_bytes / 256, kTaskBytes, 8 * kTaskBytes);
+  constexpr int64_t kTasksPerThread = 16;
+  return std::max(total_bytes / (kTasksPerThread * omp_get_max_threads()), kTaskBytes);
 }
 
 // The part of `range` that lies in [first, first + count), counted from `first`. It may be empty.

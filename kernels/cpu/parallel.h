@@ -31,8 +31,8 @@ inline bool UsesThreads(int64_t bytes) {
   return bytes >= kParallelBytes && omp_get_max_threads() > 1;
 }
 
-// Cuts [0, count) into ranges of `grain`, and calls `task` on each. The cuts are the same for any
-// number of threads. Threads claim ranges as they go, because loaders compete for the same cores.
+// Cuts [0, count) into ranges of `grain`, and calls `task` on each. Threads claim ranges as they
+// go, because loaders compete for the same cores.
 template <typename Task>
 void ParallelFor(int64_t count, int64_t grain, int64_t total_bytes, const Task& task) {
   const int64_t tasks = DivideUp(count, grain);

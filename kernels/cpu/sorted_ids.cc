@@ -37,9 +37,9 @@ Digits ChooseDigits(int key_bits, int64_t ids) {
   return {count, static_cast<int>(DivideUp(key_bits, count))};
 }
 
-// Lists the ids in their order in the lookup, and fills in their sources.
-void ListOccurrences(std::span<const Segment> segments, bool has_high_bits, Occurrence* occurrences,
-                     Source* sources) {
+// Lists the ids in their order in the lookup, fills in their sources, and counts those.
+int64_t ListOccurrences(std::span<const Segment> segments, bool has_high_bits,
+                        Occurrence* occurrences, Source* sources) {
   uint32_t source = 0;
   for (const Segment& segment : segments) {
     const int64_t* ids = segment.ids;
@@ -63,6 +63,7 @@ void ListOccurrences(std::span<const Segment> segments, bool has_high_bits, Occu
     }
     occurrences += segment.id_count;
   }
+  return source;
 }
 
 // Sorts `current` stably by `key_of`. Every pass moves the ids to `other`, and swaps the two.
@@ -86,7 +87,8 @@ void SortByDigits(Digits digits, KeyOf key_of, std::span<Occurrence>& current,
   }
 }
 
-void SortTile(std::span<const Segment> segments, int64_t rows, TileIds ids, Occurrence* spare) {
+// Returns the number of sources.
+int64_t SortTile(std::span<const Segment> segments, int64_t rows, TileIds ids, Occurrence* spare) {
   const int row_bits = std::bit_width<uint64_t>(rows - 1);
   const Digits low = ChooseDigits(std::min(row_bits, 32), ids.size);
   const Digits high = ChooseDigits(std::max(row_bits - 32, 0), ids.size);
@@ -95,11 +97,13 @@ void SortTile(std::span<const Segment> segments, int64_t rows, TileIds ids, Occu
   // Start so that the last pass ends in the right buffer.
   if ((low.count + high.count) % 2 == 1) std::swap(current, other);
 
-  ListOccurrences(segments, high.count > 0, current.data(), ids.sources);
+  const int64_t source_count =
+      ListOccurrences(segments, high.count > 0, current.data(), ids.sources);
   const auto low_bits = [](Occurrence id) { return id.row_low; };
   const auto high_bits = [&](Occurrence id) { return ids.sources[id.source].row_high; };
   SortByDigits(low, low_bits, current, other);
   SortByDigits(high, high_bits, current, other);
+  return source_count;
 }
 
 }  // namespace
@@ -113,11 +117,13 @@ void SortIds(const Lookup& lookup, void* workspace) {
   if (id_count == 0) return;
   const SortedIds sorted(workspace, lookup.tiles.size, id_count);
   const std::span<const Segment> segments(lookup.segments.host, lookup.segments.size);
-  std::fill(sorted.tile_starts, sorted.tile_starts_end, 0);
+  const std::span<int64_t> starts(sorted.tile_starts, lookup.tiles.size + 1);
+  std::ranges::fill(starts, 0);
+  std::fill_n(sorted.source_counts, lookup.tiles.size, 0);
   for (const Segment& segment : segments) {
-    sorted.tile_starts[segment.tile + 1] += segment.id_count;
+    starts[segment.tile + 1] += segment.id_count;
   }
-  std::partial_sum(sorted.tile_starts, sorted.tile_starts_end, sorted.tile_starts);
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
 
   const int64_t bytes = id_count * kBytesPerId;
   const bool threaded = UsesThreads(bytes);
@@ -126,9 +132,9 @@ void SortIds(const Lookup& lookup, void* workspace) {
     const TileIds ids = sorted.OfTile(tile);
     if (ids.size == 0) return;
     // A lone thread uses the same spare memory for every tile, which keeps it in the cache.
-    Occurrence* spare = sorted.spare + (threaded ? sorted.tile_starts[tile] : 0);
+    Occurrence* spare = sorted.spare + (threaded ? starts[tile] : 0);
     const auto own_segments = std::ranges::equal_range(segments, tile, {}, &Segment::tile);
-    SortTile(own_segments, lookup.tiles.host[tile].rows, ids, spare);
+    sorted.source_counts[tile] = SortTile(own_segments, lookup.tiles.host[tile].rows, ids, spare);
   });
 }
 

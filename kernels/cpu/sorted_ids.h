@@ -27,6 +27,7 @@ struct TileIds {
   Occurrence* occurrences;
   Source* sources;
   int64_t size;
+  int64_t source_count;
 
   int64_t Row(int64_t index) const {
     const Occurrence occurrence = occurrences[index];
@@ -34,29 +35,30 @@ struct TileIds {
   }
 };
 
-// The workspace's arrays. All but `tile_starts` have room for every id of the lookup.
+// The workspace's arrays. The first three have room for every id of the lookup.
 struct SortedIds {
   SortedIds(void* workspace, int32_t tiles, int64_t ids)
       : sources(static_cast<Source*>(workspace)),
         occurrences(reinterpret_cast<Occurrence*>(sources + ids)),
         spare(occurrences + ids),
         tile_starts(reinterpret_cast<int64_t*>(spare + ids)),
-        tile_starts_end(tile_starts + tiles + 1) {}
+        source_counts(tile_starts + tiles + 1) {}
 
   static int64_t Bytes(int32_t tiles, int64_t ids) {
-    return ids * (sizeof(Source) + 2 * sizeof(Occurrence)) + (tiles + 1) * sizeof(int64_t);
+    return ids * (sizeof(Source) + 2 * sizeof(Occurrence)) + (2 * tiles + 1) * sizeof(int64_t);
   }
 
   TileIds OfTile(int64_t tile) const {
     const int64_t start = tile_starts[tile];
-    return {occurrences + start, sources + start, tile_starts[tile + 1] - start};
+    return {occurrences + start, sources + start, tile_starts[tile + 1] - start,
+            source_counts[tile]};
   }
 
   Source* sources;
   Occurrence* occurrences;
   Occurrence* spare;     // The sort's second buffer.
   int64_t* tile_starts;  // The ids of all earlier tiles, and last the total.
-  int64_t* tile_starts_end;
+  int64_t* source_counts;
 };
 
 }  // namespace tessera::cpu

@@ -29,6 +29,7 @@ constexpr int64_t kFloatSumTerms = 64;
 struct OccurrenceGradients {
   TileIds ids;
   const float* gradients;
+  const float* packed;  // See PackGradients.
   const TileView& tile;
   int64_t gradient_bytes;
   int64_t weight_bytes;
@@ -41,6 +42,7 @@ struct OccurrenceGradients {
   }
 
   HWY_INLINE const float* Row(int64_t index) const {
+    if (packed != nullptr) return packed + int64_t{ids.occurrences[index].source} * tile.width;
     return gradients + SourceOf(index).gradient_offset;
   }
 
@@ -61,6 +63,28 @@ struct OccurrenceGradients {
     Prefetch(tile.second_state + row * state_widths.second, state_widths.second * kFloatBytes);
   }
 };
+
+// Copies the gradients of the tile's sources side by side, or returns null if `range` reads them
+// too seldom to repay that. In the pooled buffer they are often a large power of two apart, and so
+// compete for a few sets of each cache.
+const float* PackGradients(const TileIds& ids, Range range, const float* gradients, int64_t width) {
+  constexpr int64_t kMinReads = 4;
+  constexpr int64_t kMaxBytes = 8 << 20;
+  const int64_t row_bytes = width * kFloatBytes;
+  if (range.size() < kMinReads * ids.source_count || ids.source_count * row_bytes > kMaxBytes) {
+    return nullptr;
+  }
+  thread_local Scratch<float> scratch;
+  float* packed = scratch.Reserve(ids.source_count * width);
+  const int64_t distance = PrefetchDistance(row_bytes);
+  for (int64_t source = 0; source < ids.source_count; ++source) {
+    if (source + distance < ids.source_count) {
+      Prefetch(gradients + ids.sources[source + distance].gradient_offset, row_bytes);
+    }
+    std::copy_n(gradients + ids.sources[source].gradient_offset, width, packed + source * width);
+  }
+  return packed;
+}
 
 // SumRows, with an error that does not grow with the number of terms.
 HWY_NOINLINE void SumManyRows(const OccurrenceGradients& terms, Range range, int64_t width,
@@ -106,6 +130,7 @@ void UpdateTileRows(const TileView& tile, TileIds ids, Range part, const float* 
   const int64_t row_bytes = weight_bytes + (width + state.first + state.second) * kFloatBytes;
   const OccurrenceGradients terms{.ids = ids,
                                   .gradients = gradients,
+                                  .packed = PackGradients(ids, range, gradients, width),
                                   .tile = tile,
                                   .gradient_bytes = width * kFloatBytes,
                                   .weight_bytes = weight_bytes,
