@@ -85,7 +85,9 @@ ExitCode RunList(const Arguments& arguments) {
 }
 
 ExitCode RunStatus(const Arguments& arguments) {
-  PrintJob(Client(arguments.coordinator).GetJob(arguments.job_id), arguments.json);
+  const v1::Job job = Client(arguments.coordinator).GetJob(arguments.job_id);
+  PrintJob(job, arguments.json);
+  if (!arguments.json && !job.error().empty()) PrintResult("\n" + job.error());
   return ExitCode::kSuccess;
 }
 

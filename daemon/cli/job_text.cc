@@ -135,8 +135,6 @@ std::string JobReport(const v1::Job& job) {
     state += " after " + (seconds < 10 ? fmt::format("{:.1f}s", seconds) : Duration(seconds));
   }
   std::vector<Row> rows = {{"job", fmt::format("{} ({})", job.id(), job.name())}, {"state", state}};
-  if (!job.error().empty())
-    rows.push_back({"error", job.error().substr(0, job.error().find('\n'))});
   if (!job.waiting_for().empty()) rows.push_back({"waiting for", job.waiting_for()});
   if (job.state() == v1::Job::RUNNING) {
     rows.push_back({"progress", ProgressLine(job, 0)});

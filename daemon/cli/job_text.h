@@ -15,7 +15,7 @@ std::string ProgressLine(const v1::Job& job, int width);
 // The latest evaluation, such as `auc 0.7512  log_loss 0.4821`.
 std::string EvalLine(const v1::Job& job);
 
-// All that is worth knowing about one job, a fact on each line.
+// All that is worth knowing about one job, a fact on each line, but not its error.
 std::string JobReport(const v1::Job& job);
 
 std::string JobTable(std::span<const v1::Job> jobs);
