@@ -29,8 +29,8 @@ class Kernels {
   // The size of the workspace that the next two calls share. It reads only the host's descriptors.
   virtual size_t UpdateWorkspaceBytes(const Lookup& lookup) const = 0;
 
-  // Groups the ids by row, into `workspace`. It reads neither weights nor gradients, so it can run
-  // a stage early, beside another batch's step.
+  // Groups the ids by row, into `workspace`. It takes the ids' weights along, but reads no table
+  // and no gradient, so it can run a stage early, beside another batch's step.
   virtual void SortIds(const Lookup& lookup, void* workspace, StreamHandle stream) const = 0;
 
   // The backward pass, fused with the optimizer: sums the weighted gradients of all occurrences of
