@@ -59,7 +59,7 @@ def read_into(path: Path, name: str, destination: torch.Tensor, first_row: int =
             raise ValueError(f"{path}: {name} is {entry['shape']}, not {list(destination.shape)}")
         skipped = first_row * math.prod(row_shape) * dtype.itemsize
         file.seek(file.tell() + entry["data_offsets"][0] + skipped)
-        for piece in destination.detach().view(-1).split(ELEMENTS_PER_READ):
+        for piece in torch.split(destination.detach().view(-1), ELEMENTS_PER_READ):
             staged = torch.empty(piece.shape, dtype=dtype)
             if file.readinto(_bytes_of(staged)) != staged.nbytes:
                 raise ValueError(f"{path} ends inside {name}")
