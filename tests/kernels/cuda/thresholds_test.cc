@@ -37,6 +37,7 @@ TEST_CASE("Runs may start and end anywhere in the tree of partial sums", "[thres
       {4095, 4097}, {3, 8500, 300}};
   RunTrials(1, [&](Trial& trial) {
     std::vector<TileShape> shapes;
+    shapes.reserve(tiles.size());
     for (const std::vector<int64_t>& counts : tiles) {
       shapes.push_back({.rows = std::ssize(counts), .width = shapes.size() % 2 == 0 ? 8 : 3});
     }
