@@ -1,0 +1,58 @@
+// `tessera-worker` with a trainer that needs no LibTorch. A job's name says what it does.
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <stdexcept>
+#include <thread>
+
+#include "daemon/rpc/address.h"
+#include "daemon/worker/worker_main.h"
+#include "pipeline/comm/peer_error.h"
+
+namespace tessera {
+namespace {
+
+void CheckStoreSocket(const v1::Assignment& assignment, int store_socket) {
+  sockaddr_in own{};
+  socklen_t size = sizeof(own);
+  getsockname(store_socket, reinterpret_cast<sockaddr*>(&own), &size);
+  close(store_socket);
+  const bool is_store = ntohs(own.sin_port) == ParseHostPort(assignment.store_address()).port;
+  if (is_store != (assignment.rank() == 0)) throw std::logic_error("the store is not at rank 0");
+}
+
+v1::Progress RunScript(const v1::Assignment& assignment, int store_socket, JobThread& thread) {
+  CheckStoreSocket(assignment, store_socket);
+  const std::string& script = assignment.spec().name();
+  // Like a library's socket, it is not closed on exec.
+  if (script == "hang") open(assignment.spec().data().train(0).c_str(), O_RDONLY);
+
+  v1::Progress progress;
+  progress.set_phase(v1::Progress::TRAINING);
+  progress.set_step(3);
+  thread.Report(progress);
+  if (script == "fail") {
+    if (assignment.rank() == 1) throw std::runtime_error("bad cell \"\xff\"");
+    throw PeerError("connection reset");
+  }
+  if (script == "finish") progress.set_phase(v1::Progress::FINISHED);
+  while (script == "hang" || (script == "loop" && !thread.StopRequested())) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  progress.set_step(4);
+  return progress;
+}
+
+}  // namespace
+}  // namespace tessera
+
+int main(int argc, char** argv) {
+  tessera::WorkerMain(argc, argv,
+                      {.check_installation = [] {},
+                       .count_cuda_devices = [] { return 0; },
+                       .why_no_cuda = [] { return "this is a test."; },
+                       .make_runner = [](const auto& /*identity*/) { return tessera::RunScript; }});
+}
