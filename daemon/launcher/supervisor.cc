@@ -19,6 +19,13 @@ constexpr std::chrono::milliseconds kShortestWait{2};
 }  // namespace
 
 struct Supervisor::Worker {
+  Worker(const WorkerPlan& plan, LogRelay out, LogRelay err, const Command& command, int out_pipe,
+         int err_pipe)
+      : plan(plan),
+        out(std::move(out)),
+        err(std::move(err)),
+        process(command, out_pipe, err_pipe) {}
+
   const WorkerPlan& plan;
   LogRelay out;
   LogRelay err;
@@ -72,12 +79,9 @@ std::unique_ptr<Supervisor::Worker> Supervisor::Start(const WorkerPlan& plan) co
       plan_.log_dir.empty() ? "" : (folder / "error.json").string();
   Pipe out;
   Pipe err;
-  return std::unique_ptr<Worker>(new Worker{
-      .plan = plan,
-      .out = relay(out, Stream::kOut, plan.out, "stdout.log"),
-      .err = relay(err, Stream::kErr, plan.err, "stderr.log"),
-      .process = ChildProcess(command, out.writer.get(), err.writer.get()),
-  });
+  return std::make_unique<Worker>(plan, relay(out, Stream::kOut, plan.out, "stdout.log"),
+                                  relay(err, Stream::kErr, plan.err, "stderr.log"), command,
+                                  out.writer.get(), err.writer.get());
 }
 
 void Supervisor::WaitForActivity() const {

@@ -84,7 +84,7 @@ int ParseEnum(const std::string& text, const EnumDescriptor& type, const std::st
                                     fmt::join(names, ", "), NearestName(text, names)));
 }
 
-const std::string& CheckedText(const std::string& text, const std::string& path) {
+std::string CheckedText(const std::string& text, const std::string& path) {
   if (utf8_range_IsValid(text.data(), text.size())) return text;
   throw SpecError(path, "the text is not valid UTF-8. Save it in that encoding.");
 }
