@@ -36,9 +36,8 @@ std::string_view Bare(std::string_view text) {
 
 template <typename Number>
 bool ParseAll(std::string_view text, Number& number) {
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, number);
-  return error == std::errc() && stop == end;
+  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc() && stop == text.data() + text.size();
 }
 
 double NumberOf(std::integral auto value) {

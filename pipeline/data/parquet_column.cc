@@ -258,21 +258,21 @@ void VisitTypes(const parquet::ColumnDescriptor& column, Visitor visit) {
       logical.is_int() && !static_cast<const parquet::IntLogicalType&>(logical).is_signed();
   switch (column.physical_type()) {
     case parquet::Type::BOOLEAN:
-      return visit(parquet::BooleanType(), int64_t());
+      return visit(parquet::BooleanType(), int64_t{0});
     case parquet::Type::INT32:
-      return is_unsigned ? visit(parquet::Int32Type(), uint64_t())
-                         : visit(parquet::Int32Type(), int64_t());
+      return is_unsigned ? visit(parquet::Int32Type(), uint64_t{0})
+                         : visit(parquet::Int32Type(), int64_t{0});
     case parquet::Type::INT64:
-      return is_unsigned ? visit(parquet::Int64Type(), uint64_t())
-                         : visit(parquet::Int64Type(), int64_t());
+      return is_unsigned ? visit(parquet::Int64Type(), uint64_t{0})
+                         : visit(parquet::Int64Type(), int64_t{0});
     case parquet::Type::FLOAT:
-      return visit(parquet::FloatType(), float());
+      return visit(parquet::FloatType(), 0.0F);
     case parquet::Type::DOUBLE:
-      return visit(parquet::DoubleType(), double());
+      return visit(parquet::DoubleType(), 0.0);
     case parquet::Type::BYTE_ARRAY:
       return visit(parquet::ByteArrayType(), std::string_view());
     case parquet::Type::FIXED_LEN_BYTE_ARRAY:
-      return logical.is_float16() ? visit(parquet::FLBAType(), float())
+      return logical.is_float16() ? visit(parquet::FLBAType(), 0.0F)
                                   : visit(parquet::FLBAType(), std::string_view());
     default:
       throw parquet::ParquetException("the column's type cannot be read");
