@@ -2,13 +2,38 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <utility>
+
+#include "proto/postproc_graph.h"
 
 namespace tessera {
+namespace {
+
+// For each entry of `features`.
+std::vector<std::vector<std::string>> ModuleNames(const v1::JobSpec& job,
+                                                  const PostprocGraph& graph) {
+  std::vector<std::vector<std::string>> names(job.features_size());
+  for (const PostprocGraph::Feature& feature : graph.features) {
+    for (const int module : graph.ModulesOf(feature)) {
+      names[feature.entry].push_back(graph.modules[module].name);
+    }
+    for (const v1::Transform& transform : job.features(feature.entry).transforms()) {
+      if (!IsTrained(transform)) continue;
+      names[feature.entry].push_back(feature.name + "." + KindName(transform));
+    }
+  }
+  return names;
+}
+
+}  // namespace
 
 JobSchema SchemaOf(const v1::JobSpec& job) {
-  JobSchema schema;
+  const PostprocGraph graph = ResolvePostproc(job);
+  std::vector<std::vector<std::string>> modules = ModuleNames(job, graph);
+  JobSchema schema = {.has_postproc = !graph.modules.empty()};
   std::unordered_map<std::string, int32_t> table_indices;
-  for (const v1::FeatureSpec& feature : job.features()) {
+  for (int index = 0; index < job.features_size(); ++index) {
+    const v1::FeatureSpec& feature = job.features(index);
     if (!feature.has_embedding()) {
       schema.dense.push_back(feature);
       continue;
@@ -22,7 +47,7 @@ JobSchema SchemaOf(const v1::JobSpec& job) {
                                .dtype = embedding.dtype(),
                                .sharding = embedding.sharding()});
     }
-    schema.sparse.push_back({.spec = feature, .table = entry->second});
+    schema.sparse.push_back({.spec = feature, .table = entry->second, .modules = std::move(modules[index])});
   }
   std::ranges::stable_sort(schema.sparse, {}, &SparseFeatureSchema::table);
   return schema;

@@ -19,6 +19,9 @@ struct TableSchema {
 struct SparseFeatureSchema {
   v1::FeatureSpec spec;
   int32_t table = 0;  // Index into JobSchema::tables.
+  // The names of all modules that it depends on, in running order. Trained ones come last, and are
+  // named like `history.position_weights`.
+  std::vector<std::string> modules;
 };
 
 // A job's features and tables, in the one order that readers, planner and model share.
@@ -27,6 +30,8 @@ struct JobSchema {
   std::vector<TableSchema> tables;     // In the order of their first mention.
   // By table and then in the job's order, which is the order of TorchRec's pooled output.
   std::vector<SparseFeatureSchema> sparse;
+  // Whether any feature, dense or sparse, has a module without trained weights.
+  bool has_postproc = false;
 };
 
 // `job` must be normalized: each feature has one column and names its table.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
 
 #include "kernels/cpu/parallel.h"
 #include "kernels/operands.h"
@@ -38,6 +39,22 @@ inline int64_t LookupTaskBytes(int64_t total_bytes) {
 inline Range PartWithin(Range range, int64_t first, int64_t count) {
   const int64_t begin = std::clamp<int64_t>(range.begin - first, 0, count);
   return {begin, std::clamp(range.end - first, begin, count)};
+}
+
+// Calls task(segment, some of its bags) until all bags are done. Threads take runs of them in order.
+template <typename Task>
+void ParallelForBags(const Lookup& lookup, const LookupSize& size, const Task& task) {
+  if (size.bags == 0) return;
+  const std::span<const Segment> segments(lookup.segments.host, lookup.segments.size);
+  const auto run = [&](Range all_bags) {
+    auto segment =
+        std::ranges::upper_bound(segments, all_bags.begin, {}, &Segment::bags_before) - 1;
+    for (; segment != segments.end() && segment->bags_before < all_bags.end; ++segment) {
+      const Range bags = PartWithin(all_bags, segment->bags_before, segment->bags);
+      if (bags.size() > 0) task(*segment, bags);
+    }
+  };
+  ParallelForRows(size.bags, DivideUp(size.bytes, size.bags), run, LookupTaskBytes(size.bytes));
 }
 
 }  // namespace tessera::cpu

@@ -29,6 +29,24 @@ void UpdateReplicatedRows(Mirrored<TileView> tiles, const OptimizerStep& step);
 void UpdateDense(float* parameters, const float* gradients, float* first_state, float* second_state,
                  int64_t size, const OptimizerStep& step);
 
+// processors.cc
+void ApplyProcessors(const Lookup& lookup, Mirrored<Processor> processors);
+size_t ProcessorWorkspaceBytes(const Lookup& lookup);
+void ProcessorsBackward(const Lookup& lookup, Mirrored<Processor> processors, const float* pooled_gradients, void* workspace);
+
+// row_set.cc
+size_t RowSetBytes(Mirrored<TileView> tiles);
+void AddLookupRows(const Lookup& lookup, void* row_set);
+void AddRows(Mirrored<TileView> tiles, Mirrored<RowList> lists, void* row_set);
+void CountRows(Mirrored<TileView> tiles, void* row_set, int64_t* counts);
+void ListRows(Mirrored<TileView> tiles, Mirrored<RowList> lists, const void* row_set);
+void ClearRows(Mirrored<TileView> tiles, void* row_set);
+
+// packed_rows.cc
+void PackRows(const PackedRows& rows);
+size_t UnpackWorkspaceBytes(const PackedRows& rows);
+void UnpackRows(const PackedRows& rows, float divisor, int64_t step, float* squares, void* workspace);
+
 // elementwise.cc
 void SumBlocks(Mirrored<BlockSum> sums, Mirrored<Block> sources, int64_t rows, float* buffer);
 void AddBias(Matrix values, const float* bias, bool relu);

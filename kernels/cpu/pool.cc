@@ -1,8 +1,6 @@
 // The forward pass: threads take runs of bags in order, so they all work on one table at a time.
 
-#include <algorithm>
 #include <cstdint>
-#include <span>
 
 #include "kernels/cpu/lookup_size.h"
 #include "kernels/cpu/memory.h"
@@ -84,19 +82,9 @@ namespace tessera::cpu {
 HWY_EXPORT(PoolBags);
 
 void Pool(const Lookup& lookup, float* pooled) {
-  const LookupSize size = SizeOfLookup(lookup);
-  if (size.bags == 0) return;
-  const std::span<const Segment> segments(lookup.segments.host, lookup.segments.size);
-  const auto pool = [&](Range all_bags) {
-    auto segment =
-        std::ranges::upper_bound(segments, all_bags.begin, {}, &Segment::bags_before) - 1;
-    for (; segment != segments.end() && segment->bags_before < all_bags.end; ++segment) {
-      const Range bags = PartWithin(all_bags, segment->bags_before, segment->bags);
-      if (bags.size() == 0) continue;
-      HWY_DYNAMIC_DISPATCH(PoolBags)(lookup.tiles.host[segment->tile], *segment, bags, pooled);
-    }
-  };
-  ParallelForRows(size.bags, DivideUp(size.bytes, size.bags), pool, LookupTaskBytes(size.bytes));
+  ParallelForBags(lookup, SizeOfLookup(lookup), [&](const Segment& segment, Range bags) {
+    HWY_DYNAMIC_DISPATCH(PoolBags)(lookup.tiles.host[segment.tile], segment, bags, pooled);
+  });
 }
 
 }  // namespace tessera::cpu

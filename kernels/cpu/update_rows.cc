@@ -102,6 +102,13 @@ HWY_NOINLINE void SumManyRows(const OccurrenceGradients& terms, Range range, int
   std::copy_n(total, width, sum);
 }
 
+HWY_INLINE void Scale(float* values, int64_t size, float factor) {
+#pragma omp simd
+  for (int64_t index = 0; index < size; ++index) {
+    values[index] *= factor;
+  }
+}
+
 // The first place from `index` on where a row's occurrences start, or the end.
 HWY_INLINE int64_t NextRowStart(const TileIds& ids, int64_t index) {
   if (index == 0) return 0;
@@ -139,6 +146,7 @@ void UpdateTileRows(const TileView& tile, TileIds ids, Range part, const float* 
                                   .distance = PrefetchDistance(row_bytes)};
   const RowUpdate update =
       tile.gradient != nullptr ? KeepGradient : RowUpdateFor(step.kind, tile.dtype);
+  const float scale = tile.gradient != nullptr ? 1 : step.gradient_scale;
   thread_local Scratch<float> scratch;
   float* sum = scratch.Reserve(width);
 
@@ -152,6 +160,7 @@ void UpdateTileRows(const TileView& tile, TileIds ids, Range part, const float* 
     } else {
       SumManyRows(terms, occurrences, width, sum);
     }
+    if (scale != 1) Scale(sum, width, scale);
     update(tile, ids.Row(begin), sum, step);
     begin = occurrences.end;
   }

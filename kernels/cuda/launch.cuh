@@ -33,6 +33,17 @@ inline int LanesFor(int64_t pieces, int limit = kWarpSize) {
   return static_cast<int>(std::bit_ceil(static_cast<uint32_t>(std::min<int64_t>(pieces, limit))));
 }
 
+// The bits that number `count` things from zero; at least one.
+inline int BitsFor(int64_t count) {
+  return static_cast<int>(std::bit_width(static_cast<uint64_t>(std::max<int64_t>(count - 1, 1))));
+}
+
+// The room that an array takes in a workspace.
+inline size_t AlignedBytes(size_t bytes) {
+  constexpr int64_t kAlignment = 256;
+  return CeilDiv(static_cast<int64_t>(bytes), kAlignment) * kAlignment;
+}
+
 struct LaunchShape {
   int64_t blocks = 0;
   int threads = kBlockSize;
@@ -103,6 +114,9 @@ struct TaskGrid {
 template <typename Task>
 class TaskList {
  public:
+  // Each block gets this much shared memory.
+  explicit TaskList(size_t shared_floats = 0) : shared_floats_(shared_floats) {}
+
   void Add(const Task& task, int64_t threads) {
     if (threads > 0) entries_.push_back({task, CeilDiv(threads, kBlockSize)});
   }
@@ -121,7 +135,7 @@ class TaskList {
         grid.first_block[grid.size++] = static_cast<int32_t>(blocks);
         blocks += entry->blocks;
       }
-      Launch(name, kernel, {.blocks = blocks}, stream, grid, arguments...);
+      Launch(name, kernel, {.blocks = blocks, .shared_floats = shared_floats_}, stream, grid, arguments...);
     }
   }
 
@@ -131,6 +145,7 @@ class TaskList {
     int64_t blocks;
   };
 
+  size_t shared_floats_;
   std::vector<Entry> entries_;
 };
 

@@ -1,5 +1,6 @@
 // Kernels that sum over the batch. The order of their additions depends on shapes alone.
 
+#include "kernels/cuda/block_sum.cuh"
 #include "kernels/cuda/gpu_kernels.h"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/pack.cuh"
@@ -12,20 +13,6 @@ constexpr int64_t kSlabRows = 64;
 // The second stage has little to read, so it puts most of a block's threads along the rows.
 constexpr int kSecondStageLanes = 4;
 constexpr int kLossThreads = 1024;
-
-// Gives thread t < `lanes` the sum over the threads t, t + lanes, and so on. `lanes` and the
-// block's size are powers of two. The whole block must call it, with N shared floats a thread.
-template <int N>
-__device__ __forceinline__ Floats<N> SumOverBlock(Floats<N> sum, uint32_t lanes) {
-  float* slot = SharedFloats() + threadIdx.x * N;
-  for (uint32_t half = blockDim.x / 2; half >= lanes; half /= 2) {
-    // Each slot is written once, when its thread drops out, so one barrier a round is enough.
-    if (threadIdx.x >= half && threadIdx.x < 2 * half) Store(slot, sum);
-    __syncthreads();
-    if (threadIdx.x < half) Accumulate(sum, Load<N>(slot + half * N));
-  }
-  return sum;
-}
 
 struct SlabShape {
   int64_t rows;

@@ -3,24 +3,11 @@
 
 #include "kernels/cuda/gpu_kernels.h"
 #include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/search.cuh"
 #include "kernels/cuda/update_plan.cuh"
 
 namespace tessera::gpu {
 namespace {
-
-// The last index in [first, end) for which `holds` is true. It is true from `first` up to there.
-template <typename Predicate>
-__device__ __forceinline__ uint32_t LastWhere(uint32_t first, uint32_t end, Predicate holds) {
-  while (end - first > 1) {
-    const uint32_t middle = first + (end - first) / 2;
-    if (holds(middle)) {
-      first = middle;
-    } else {
-      end = middle;
-    }
-  }
-  return first;
-}
 
 // A thread for each id, which searches for its bag, so that long bags cost no more than short ones.
 __global__ void MakeKeysKernel(const __grid_constant__ TaskGrid<int32_t> grid,
@@ -31,8 +18,7 @@ __global__ void MakeKeysKernel(const __grid_constant__ TaskGrid<int32_t> grid,
   const int64_t id = place.thread;
   if (id >= segment.id_count) return;
   const auto row = static_cast<uint64_t>(tiles[segment.tile].rows_before + segment.ids[id]);
-  const uint32_t bag = LastWhere(0, static_cast<uint32_t>(segment.bags),
-                                 [&](uint32_t other) { return segment.offsets[other] <= id; });
+  const uint32_t bag = BagOf(segment, id);
   const int64_t position = segment.ids_before + id;
   arrays.unsorted_terms[position] = {segment.pooled_offset + bag * segment.pooled_stride,
                                      segment.weights == nullptr ? 1.0F : segment.weights[id], 0};

@@ -1,7 +1,5 @@
 #include "kernels/cuda/update_plan.cuh"
 
-#include <algorithm>
-#include <bit>
 #include <stdexcept>
 #include <string>
 
@@ -10,13 +8,6 @@
 
 namespace tessera::gpu {
 namespace {
-
-constexpr int64_t kArrayAlignment = 256;
-
-// The bits that number `count` things from zero; at least one.
-int BitsFor(int64_t count) {
-  return static_cast<int>(std::bit_width(static_cast<uint64_t>(std::max<int64_t>(count - 1, 1))));
-}
 
 int64_t NodeCount(uint32_t terms) {
   int64_t nodes = 0;
@@ -99,7 +90,7 @@ UpdateArrays UpdatePlan::ArraysIn(void* workspace) const {
 
 size_t UpdatePlan::Reserve(size_t bytes) {
   const size_t offset = reserved_;
-  reserved_ += CeilDiv(static_cast<int64_t>(bytes), kArrayAlignment) * kArrayAlignment;
+  reserved_ += AlignedBytes(bytes);
   return offset;
 }
 

@@ -113,6 +113,15 @@ __global__ void __launch_bounds__(kBlockSize, 4)
   }
 }
 
+template <int N>
+__device__ __forceinline__ Floats<N> Scaled(Floats<N> values, float factor) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    values[i] *= factor;
+  }
+  return values;
+}
+
 // The groups that update a tile.
 TESSERA_HOST_DEVICE int64_t GroupsFor(const TilePlan& plan, const TileView& tile) {
   const int64_t most_runs = plan.term_count < tile.rows ? plan.term_count : tile.rows;
@@ -133,7 +142,9 @@ __device__ __forceinline__ void UpdateRuns(const TilePlan& plan, const TileView&
       return SumRun<N>(run, TermsOf(plan, arrays), gradients, width, column);
     };
     if (tile.gradient == nullptr) {
-      UpdateRow<N, kKind>(tile, run.row, group, step, gradient_at);
+      UpdateRow<N, kKind>(tile, run.row, group, step, [&](int32_t column) {
+        return Scaled(gradient_at(column), step.gradient_scale);
+      });
       continue;
     }
     for (int32_t column = group.lane * N; column < width; column += group.size * N) {

@@ -17,7 +17,7 @@ struct Chunks {
   std::span<const int64_t> bytes;
 };
 
-// Collectives over all ranks of a job, on raw buffers.
+// Collectives over a group of a job's ranks, on raw buffers. rank() is the place in the group.
 //
 // Every rank makes the same calls in the same order, with sizes that match, from one thread at a
 // time. Over the host's memory a call has finished when it returns, and `stream` is ignored. Over
@@ -39,7 +39,7 @@ class Communicator {
   int size_;
 };
 
-// For a job of one rank. It serves a GPU too, as long as the rank's own chunk is empty.
+// For a group of one rank. It serves a GPU too, as long as the rank's own chunk is empty.
 std::unique_ptr<Communicator> NewSoloCommunicator();
 
 // Sends `messages[r]` to rank r, and returns what each rank sent here. Host memory only.

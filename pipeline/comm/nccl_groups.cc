@@ -2,6 +2,7 @@
 
 #include <nccl.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -119,14 +120,14 @@ class Groups final : public NcclGroups {
   Groups(Communicator& host_group, Seconds timeout) : host_group_(host_group), timeout_(timeout) {}
   ~Groups() override { Abort(); }
 
-  Communicator& Add() override {
+  Communicator& Add(const std::vector<int>& members) override {
+    const auto place = std::ranges::find(members, host_group_.rank()) - members.begin();
     ncclUniqueId id{};
-    if (host_group_.rank() == 0) CheckNccl(ncclGetUniqueId(&id), "the rendezvous");
-    const std::string first = AllGather(host_group_, {id.internal, sizeof(id.internal)}).front();
-    std::memcpy(id.internal, first.data(), sizeof(id.internal));
+    if (place == 0) CheckNccl(ncclGetUniqueId(&id), "the rendezvous");
+    const std::vector<std::string> ids = AllGather(host_group_, {id.internal, sizeof(id.internal)});
+    std::memcpy(id.internal, ids[members.front()].data(), sizeof(id.internal));
     // Kept before it connects, so that a failed attempt is aborted too.
-    NcclCommunicator& group =
-        groups_.emplace_back(host_group_.rank(), host_group_.size(), timeout_);
+    NcclCommunicator& group = groups_.emplace_back(place, std::ssize(members), timeout_);
     group.Connect(id);
     return group;
   }

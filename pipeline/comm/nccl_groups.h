@@ -3,6 +3,7 @@
 #include <chrono>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "pipeline/comm/communicator.h"
 
@@ -17,8 +18,8 @@ class NcclGroups {
  public:
   virtual ~NcclGroups() = default;
 
-  // A new communicator that belongs to this object. Every rank calls it at the same point.
-  virtual Communicator& Add() = 0;
+  // A new communicator that belongs to this object, as in Rendezvous::NewGroup.
+  virtual Communicator& Add(const std::vector<int>& members) = 0;
 
   // Throws PeerError if one of them has failed in the background, or if `waited` is too long.
   virtual void Check(std::chrono::duration<double> waited) = 0;

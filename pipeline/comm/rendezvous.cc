@@ -8,6 +8,7 @@
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
+#include <algorithm>
 #include <numeric>
 #include <utility>
 
@@ -99,16 +100,23 @@ Rendezvous::Rendezvous(RendezvousOptions options)
 Rendezvous::~Rendezvous() = default;
 
 std::unique_ptr<Communicator> Rendezvous::NewGroup() {
-  if (!state_->store) return NewSoloCommunicator();
+  std::vector<int> everyone(state_->options.size);
+  std::iota(everyone.begin(), everyone.end(), 0);
+  return NewGroup(everyone);
+}
+
+std::unique_ptr<Communicator> Rendezvous::NewGroup(const std::vector<int>& members) {
+  const std::string name = std::to_string(state_->groups++) + "-" + std::to_string(members.front());
+  if (members.size() == 1) return NewSoloCommunicator();
   const RendezvousOptions& own = state_->options;
+  const auto place = static_cast<int>(std::ranges::find(members, own.rank) - members.begin());
   const auto gloo = c10d::ProcessGroupGloo::Options::create(own.timeout);
   gloo->devices.push_back(c10d::ProcessGroupGloo::createDeviceForHostname(own.local_address));
   gloo->threads = 1;
-  const auto store = c10::make_intrusive<c10d::PrefixStore>(
-      "group-" + std::to_string(state_->groups++), state_->store);
+  const auto store = c10::make_intrusive<c10d::PrefixStore>("group-" + name, state_->store);
   c10::intrusive_ptr<c10d::Backend> group;
   WithPeers("the rendezvous", [&] {
-    group = c10::make_intrusive<c10d::ProcessGroupGloo>(store, own.rank, own.size, gloo);
+    group = c10::make_intrusive<c10d::ProcessGroupGloo>(store, place, std::ssize(members), gloo);
   });
   return std::make_unique<GlooCommunicator>(std::move(group));
 }

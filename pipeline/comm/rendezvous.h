@@ -3,6 +3,7 @@
 #include <chrono>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "pipeline/comm/communicator.h"
 
@@ -27,6 +28,9 @@ class Rendezvous {
 
   // A new group over the host's memory, independent of the others.
   std::unique_ptr<Communicator> NewGroup();
+  // The same over `members`, which include this rank. In one call, ranks may name different groups
+  // as long as those do not overlap.
+  std::unique_ptr<Communicator> NewGroup(const std::vector<int>& members);
 
   // Returns once every rank has called it. Closing a group resets its connections, so a rank that
   // closed without this could cut off a peer's last collective.

@@ -78,12 +78,17 @@ void CpuDevice::Free(void* data, size_t bytes, Memory /*memory*/) noexcept {
 std::unique_ptr<Stream> CpuDevice::NewStream(StreamRole role) {
   // Sorting ids is about an eighth of a step's work.
   if (role == StreamRole::kIds) return NewThreadStream(std::max(1, threads_ / 8));
+  if (role == StreamRole::kLookup) return NewThreadStream(std::max(1, threads_ / 2));
   if (role == StreamRole::kReduce) return NewThreadStream(1);
   return NewInlineStream();
 }
 
 std::unique_ptr<Event> CpuDevice::NewEvent() {
   return NewCpuEvent();
+}
+
+std::unique_ptr<StreamClock> CpuDevice::NewClock() {
+  return NewCpuClock();
 }
 
 void CpuDevice::Copy(const void* source, void* target, size_t bytes, StreamHandle /*stream*/) {

@@ -18,6 +18,7 @@ class CpuDevice : public Device {
   void Free(void* data, size_t bytes, Memory memory) noexcept override;
   std::unique_ptr<Stream> NewStream(StreamRole role) override;
   std::unique_ptr<Event> NewEvent() override;
+  std::unique_ptr<StreamClock> NewClock() override;
   void Copy(const void* source, void* target, size_t bytes, StreamHandle stream) override;
   void Zero(void* data, size_t bytes, StreamHandle stream) override;
   void Multiply(const MatMul& product, StreamHandle stream) override;

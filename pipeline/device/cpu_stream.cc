@@ -2,12 +2,14 @@
 
 #include <omp.h>
 
+#include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <exception>
 #include <mutex>
 #include <thread>
 #include <utility>
+#include <vector>
 
 namespace tessera {
 namespace {
@@ -111,6 +113,25 @@ class ThreadStream : public Stream {
   std::thread thread_;
 };
 
+class CpuClock : public StreamClock {
+ public:
+  size_t Mark(StreamHandle /*stream*/) override {
+    const std::lock_guard lock(mutex_);
+    marks_.emplace_back(std::chrono::steady_clock::now() - start_);
+    return marks_.size() - 1;
+  }
+
+  double SecondsAt(size_t mark) override {
+    const std::lock_guard lock(mutex_);
+    return marks_[mark].count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  std::mutex mutex_;
+  std::vector<std::chrono::duration<double>> marks_;
+};
+
 }  // namespace
 
 std::unique_ptr<Stream> NewInlineStream() {
@@ -123,6 +144,10 @@ std::unique_ptr<Stream> NewThreadStream(int threads) {
 
 std::unique_ptr<Event> NewCpuEvent() {
   return std::make_unique<CpuEvent>();
+}
+
+std::unique_ptr<StreamClock> NewCpuClock() {
+  return std::make_unique<CpuClock>();
 }
 
 }  // namespace tessera

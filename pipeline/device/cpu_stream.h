@@ -17,5 +17,6 @@ std::unique_ptr<Stream> NewThreadStream(int threads);
 
 // For both kinds of stream.
 std::unique_ptr<Event> NewCpuEvent();
+std::unique_ptr<StreamClock> NewCpuClock();
 
 }  // namespace tessera

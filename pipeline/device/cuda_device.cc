@@ -82,6 +82,7 @@ class CudaDevice : public Device {
 
   std::unique_ptr<Stream> NewStream(StreamRole role) override { return NewCudaStream(role); }
   std::unique_ptr<Event> NewEvent() override { return NewCudaEvent(watchdog_); }
+  std::unique_ptr<StreamClock> NewClock() override { return NewCudaClock(); }
 
   void Copy(const void* source, void* target, size_t bytes, StreamHandle stream) override {
     if (bytes == 0) return;

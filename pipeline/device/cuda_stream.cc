@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include <thread>
+#include <vector>
 
 #include "kernels/cuda/check.h"
 #include "pipeline/device/cuda_cleanup.h"
@@ -75,6 +76,32 @@ class CudaStream : public Stream {
   cudaStream_t stream_ = nullptr;
 };
 
+class CudaClock : public StreamClock {
+ public:
+  ~CudaClock() override {
+    for (cudaEvent_t event : marks_) {
+      WarnIfFailed(cudaEventDestroy(event), "destroying an event");
+    }
+  }
+
+  size_t Mark(StreamHandle stream) override {
+    cudaEvent_t event = nullptr;
+    CheckCuda(cudaEventCreateWithFlags(&event, cudaEventDefault), "creating an event");
+    marks_.push_back(event);
+    CheckCuda(cudaEventRecord(event, static_cast<cudaStream_t>(stream)), "recording an event");
+    return marks_.size() - 1;
+  }
+
+  double SecondsAt(size_t mark) override {
+    float milliseconds = 0;
+    CheckCuda(cudaEventElapsedTime(&milliseconds, marks_.front(), marks_[mark]), "reading a time");
+    return milliseconds / 1000.0;
+  }
+
+ private:
+  std::vector<cudaEvent_t> marks_;
+};
+
 }  // namespace
 
 std::unique_ptr<Stream> NewCudaStream(StreamRole role) {
@@ -83,6 +110,10 @@ std::unique_ptr<Stream> NewCudaStream(StreamRole role) {
 
 std::unique_ptr<Event> NewCudaEvent(const Watchdog& watchdog) {
   return std::make_unique<CudaEvent>(watchdog);
+}
+
+std::unique_ptr<StreamClock> NewCudaClock() {
+  return std::make_unique<CudaClock>();
 }
 
 }  // namespace tessera

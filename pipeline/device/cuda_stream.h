@@ -7,9 +7,10 @@
 
 namespace tessera {
 
-// Both belong to the calling thread's current device.
+// All belong to the calling thread's current device.
 std::unique_ptr<Stream> NewCudaStream(StreamRole role);
 // `watchdog` outlives the event.
 std::unique_ptr<Event> NewCudaEvent(const Watchdog& watchdog);
+std::unique_ptr<StreamClock> NewCudaClock();
 
 }  // namespace tessera

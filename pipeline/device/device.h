@@ -39,7 +39,18 @@ class Stream {
   virtual void Wait(Event& event) = 0;
 };
 
-enum class StreamRole { kCopy, kIds, kCompute, kReduce };
+enum class StreamRole { kCopy, kIds, kCompute, kReduce, kLookup };
+
+// Tells when streams reached given points, for traces.
+class StreamClock {
+ public:
+  virtual ~StreamClock() = default;
+
+  // Belongs in Stream::Run, of any stream. Returns the mark's number.
+  virtual size_t Mark(StreamHandle stream) = 0;
+  // From a moment no later than the first mark. The mark has been reached.
+  virtual double SecondsAt(size_t mark) = 0;
+};
 
 enum class Memory {
   kDevice,
@@ -70,6 +81,7 @@ struct MatMul {
 // Names a piece of work that issues the very same calls, on the same memory, each time.
 struct ReplayKey {
   const void* input = nullptr;
+  const void* second_input = nullptr;
   int64_t rows = 0;
 
   auto operator<=>(const ReplayKey&) const = default;
@@ -92,6 +104,7 @@ class Device {
 
   virtual std::unique_ptr<Stream> NewStream(StreamRole role) = 0;
   virtual std::unique_ptr<Event> NewEvent() = 0;
+  virtual std::unique_ptr<StreamClock> NewClock() = 0;
 
   // Either side may be the host's memory; only staging memory keeps the call from blocking.
   virtual void Copy(const void* source, void* target, size_t bytes, StreamHandle stream) = 0;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "pipeline/embedding/positions.h"
+
 namespace tessera {
 namespace {
 
@@ -23,17 +25,31 @@ OutgoingIds::OutgoingIds(Device& device, const Route& route)
       message_bytes_(route.tiling.world_size),
       counts_(route.slots.size()),
       written_(route.slots.size()),
-      places_(route.slots.size()) {
+      places_(route.slots.size()),
+      bags_(route.tiling.features.size()),
+      selected_(route.tiling.features.size()) {
   for (int32_t slot = 0; slot < std::ssize(route.slots); ++slot) {
     slots_of_feature_[route.slots[slot].feature].push_back(slot);
   }
 }
 
-void OutgoingIds::Pack(const KeyedJagged& features) {
-  Count(features);
+void OutgoingIds::Pack(const KeyedJagged& features,
+                       std::span<const std::span<const float>> parameters) {
+  for (size_t feature = 0; feature < bags_.size(); ++feature) {
+    bags_[feature] = &features[feature];
+  }
+  for (size_t index = 0; index < route_.learned_features.size(); ++index) {
+    const int32_t feature = route_.learned_features[index];
+    const int32_t top_k = route_.tiling.features[feature].learned->top_k;
+    if (top_k == 0) continue;
+    KeepHeaviest(features[feature], parameters[index], top_k, selected_[feature]);
+    bags_[feature] = &selected_[feature];
+  }
+  Count();
   PlaceSlots(features.batch_size());
   for (int32_t feature = 0; feature < std::ssize(slots_of_feature_); ++feature) {
-    const Jagged& bags = features[feature];
+    if (slots_of_feature_[feature].empty()) continue;
+    const Jagged& bags = *bags_[feature];
     const float* weights = WeightsOf(feature, bags);
     for (const int32_t slot : slots_of_feature_[feature]) {
       if (!route_.slots[slot].has_all_rows) continue;
@@ -50,15 +66,15 @@ std::span<const int64_t> OutgoingIds::CountsFor(int owner) const {
   return std::span(counts_).subspan(route_.first_slot[owner], route_.SlotsOf(owner).size());
 }
 
-void OutgoingIds::Count(const KeyedJagged& features) {
+void OutgoingIds::Count() {
   for (size_t index = 0; index < counts_.size(); ++index) {
     const Slot& slot = route_.slots[index];
-    counts_[index] = slot.has_all_rows ? std::ssize(features[slot.feature].values) : 0;
+    counts_[index] = slot.has_all_rows ? std::ssize(bags_[slot.feature]->values) : 0;
   }
   for (size_t feature = 0; feature < route_.row_bands.size(); ++feature) {
     const std::vector<RowBand>& bands = route_.row_bands[feature];
     if (bands.empty()) continue;
-    for (const int64_t id : features[feature].values) {
+    for (const int64_t id : bags_[feature]->values) {
       for (const int32_t slot : BandOf(bands, id).slots) {
         ++counts_[slot];
       }
@@ -93,13 +109,18 @@ void OutgoingIds::PlaceSlots(int64_t bags) {
 const float* OutgoingIds::WeightsOf(int32_t feature, const Jagged& bags) {
   const Pooling pooling = route_.tiling.features[feature].pooling;
   if (pooling == Pooling::kSum) return nullptr;
+  const std::optional<LearnedWeights>& learned = route_.tiling.features[feature].learned;
+  if (learned && learned->kind == ProcessorKind::kPositionWeights && learned->top_k == 0) {
+    ListPositions(bags, learned->size, made_weights_);
+    return made_weights_.data();
+  }
   if (pooling == Pooling::kWeightedSum) return bags.weights.data();
-  mean_weights_.clear();
+  made_weights_.clear();
   for (size_t bag = 1; bag < bags.offsets.size(); ++bag) {
     const int64_t length = bags.offsets[bag] - bags.offsets[bag - 1];
-    if (length > 0) mean_weights_.resize(bags.offsets[bag], 1.0F / static_cast<float>(length));
+    if (length > 0) made_weights_.resize(bags.offsets[bag], 1.0F / static_cast<float>(length));
   }
-  return mean_weights_.data();
+  return made_weights_.data();
 }
 
 void OutgoingIds::SplitByRow(int32_t feature, const Jagged& bags, const float* weights) {

@@ -17,7 +17,8 @@ class OutgoingIds {
   OutgoingIds(Device& device, const Route& route);
 
   // On the host. `features` has the tiling's features, and only ids that are rows of their tables.
-  void Pack(const KeyedJagged& features);
+  // Only top_k needs `parameters`: the host's copy of each of Route::learned_features' parameters.
+  void Pack(const KeyedJagged& features, std::span<const std::span<const float>> parameters);
 
   // How many ids each of Route::SlotsOf(owner) has. The owner needs this before the exchange.
   std::span<const int64_t> CountsFor(int owner) const;
@@ -29,7 +30,7 @@ class OutgoingIds {
   std::byte* own_message_on_device() const { return messages_.device(own_message_offset_); }
 
  private:
-  void Count(const KeyedJagged& features);
+  void Count();
   void PlaceSlots(int64_t bags);
   const float* WeightsOf(int32_t feature, const Jagged& bags);
   void SplitByRow(int32_t feature, const Jagged& bags, const float* weights);
@@ -43,7 +44,10 @@ class OutgoingIds {
   std::vector<int64_t> counts_;
   std::vector<int64_t> written_;
   std::vector<SlotBags> places_;
-  std::vector<float> mean_weights_;
+  // One entry for each feature.
+  std::vector<const Jagged*> bags_;
+  std::vector<Jagged> selected_;
+  std::vector<float> made_weights_;
 };
 
 }  // namespace tessera

@@ -55,8 +55,14 @@ std::vector<std::vector<LocalTile>> TilesByOwner(const Tiling& tiling, int rank)
 void AddSlots(Route& route, const std::vector<int64_t>& feature_columns) {
   const Tiling& tiling = route.tiling;
   std::vector<std::vector<int32_t>> features_of_table(tiling.tables.size());
+  std::vector<int32_t> processors(tiling.features.size(), -1);
   for (int32_t feature = 0; feature < std::ssize(tiling.features); ++feature) {
-    features_of_table[tiling.features[feature].table].push_back(feature);
+    const int32_t table = tiling.features[feature].table;
+    if (tiling.tables[table].timing != route.timing) continue;
+    features_of_table[table].push_back(feature);
+    if (!tiling.features[feature].learned) continue;
+    processors[feature] = std::ssize(route.learned_features);
+    route.learned_features.push_back(feature);
   }
   const std::vector<std::vector<LocalTile>> tiles = TilesByOwner(tiling, route.rank);
   route.local_tiles = tiles[route.rank];
@@ -72,6 +78,7 @@ void AddSlots(Route& route, const std::vector<int64_t>& feature_columns) {
                                .tile = tile,
                                .local_tile = is_own ? index : -1,
                                .column = feature_columns[feature] + tile.column_begin,
+                               .processor = processors[feature],
                                .has_all_rows = has_all_rows,
                                .is_weighted = tiling.features[feature].pooling != Pooling::kSum,
                                .is_direct = is_own && has_all_rows});
@@ -114,8 +121,11 @@ void AddBands(Route& route) {
 
 }  // namespace
 
-Route::Route(Tiling whole_tiling, int own_rank, int64_t leading_columns)
-    : tiling(std::move(whole_tiling)), rank(own_rank), pooled_columns(leading_columns) {
+Route::Route(Tiling whole_tiling, int own_rank, int64_t leading_columns, Timing own_timing)
+    : tiling(std::move(whole_tiling)),
+      rank(own_rank),
+      timing(own_timing),
+      pooled_columns(leading_columns) {
   std::vector<int64_t> feature_columns;
   for (const PooledFeature& feature : tiling.features) {
     feature_columns.push_back(pooled_columns);

@@ -15,6 +15,7 @@ struct Slot {
   Tile tile;
   int32_t local_tile = -1;  // Index into Route::local_tiles, where this rank owns the tile.
   int64_t column = 0;       // Where the tile's columns lie among the pooled columns.
+  int32_t processor = -1;   // Index into Route::learned_features, if the feature is one.
   bool has_all_rows = false;
   // Whether ids carry weights. A mean is the sum with weights 1 / (length of the whole bag).
   bool is_weighted = false;
@@ -43,9 +44,11 @@ struct ColumnBand {
 using SlotRange = std::ranges::iota_view<int32_t, int32_t>;
 
 // One rank's view of a tiling, computed once: where its ids go, and how the answers add up.
+// It has slots for the tables of one timing, which share their exchanges.
 struct Route {
   // The first `leading_columns` pooled columns are left to the model.
-  Route(Tiling whole_tiling, int own_rank, int64_t leading_columns);
+  Route(Tiling whole_tiling, int own_rank, int64_t leading_columns,
+        Timing own_timing = Timing::kAhead);
 
   // The slots for which this rank sends ids to `owner`.
   SlotRange SlotsOf(int owner) const { return SlotRange(first_slot[owner], first_slot[owner + 1]); }
@@ -57,14 +60,17 @@ struct Route {
 
   Tiling tiling;
   int rank;
+  Timing timing;
   int64_t pooled_columns = 0;
-  std::vector<LocalTile> local_tiles;  // None is empty, and replicated ones come last.
-  std::vector<Slot> slots;             // By owner, then tile, then feature.
-  std::vector<int32_t> first_slot;     // [world size + 1]
+  // Of all timings. None is empty, and replicated ones come last.
+  std::vector<LocalTile> local_tiles;
+  std::vector<int32_t> learned_features;
+  std::vector<Slot> slots;          // By owner, then tile, then feature.
+  std::vector<int32_t> first_slot;  // [world size + 1]
   int32_t first_replicated_slot = 0;
   // For each feature, in row order, over the slots that have only some of its table's rows.
   std::vector<std::vector<RowBand>> row_bands;
-  // All pooled columns that no direct slot fills.
+  // The timing's pooled columns that no direct slot fills.
   std::vector<ColumnBand> column_bands;
 };
 

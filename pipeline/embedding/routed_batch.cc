@@ -23,7 +23,8 @@ RoutedBatch::Sections::Sections(const Route& route) {
   scatter_sources = layout.Add<Block>(scatter_count);
 }
 
-RoutedBatch::RoutedBatch(Device& device, const Route& route, const LocalTables& tables)
+RoutedBatch::RoutedBatch(Device& device, const Route& route, const LocalTables& tables,
+                         Mirrored<Processor> processors)
     : kernels_(device.kernels()),
       route_(route),
       outgoing_(device, route),
@@ -32,6 +33,9 @@ RoutedBatch::RoutedBatch(Device& device, const Route& route, const LocalTables& 
       descriptors_(device, sections_.layout.bytes()),
       received_(device),
       workspace_(device),
+      processors_(processors),
+      learned_weights_(device),
+      processor_workspace_(device),
       received_bytes_(route.tiling.world_size),
       unread_(route.tiling.world_size) {
   lookup_ = {tables.tiles(),
@@ -48,6 +52,7 @@ void RoutedBatch::Describe(std::span<const int64_t> batch_sizes,
   layout_.Arrange(batch_sizes);
   PlaceMessages(batch_sizes, counts);
   DescribeSegments(batch_sizes, counts);
+  if (processors_.size > 0) PlaceLearnedWeights();
   DescribeGather();
   DescribeScatter();
   workspace_.Reserve(kernels_.UpdateWorkspaceBytes(lookup_));
@@ -112,7 +117,8 @@ void RoutedBatch::DescribeSegments(std::span<const int64_t> batch_sizes,
                     .ids_before = ids_before,
                     .pooled_offset = pooled.offset,
                     .pooled_stride = pooled.stride,
-                    .tile = slot.local_tile};
+                    .tile = slot.local_tile,
+                    .processor = slot.processor};
       bags_before += bags;
       ids_before += id_count;
     }
@@ -122,6 +128,21 @@ void RoutedBatch::DescribeSegments(std::span<const int64_t> batch_sizes,
                              " ids in " + std::to_string(bags_before) +
                              " bags, and the limit is 2^31 of each. Lower train.batch_size.");
   }
+}
+
+// What arrived in the place of weights is the processors' input.
+void RoutedBatch::PlaceLearnedWeights() {
+  const std::span segments(descriptors_.host<Segment>(sections_.segments), sections_.segment_count);
+  if (!segments.empty()) {
+    learned_weights_.Reserve((segments.back().ids_before + segments.back().id_count) *
+                             sizeof(float));
+  }
+  for (Segment& segment : segments) {
+    if (segment.processor < 0) continue;
+    segment.processor_inputs = segment.weights;
+    segment.weights = learned_weights_.data<float>() + segment.ids_before;
+  }
+  processor_workspace_.Reserve(kernels_.ProcessorWorkspaceBytes(lookup_, processors_));
 }
 
 void RoutedBatch::DescribeGather() {

@@ -19,16 +19,21 @@ struct BlockSums {
   Mirrored<Block> sources;
 };
 
-// The sparse half of one batch in flight: its ids on their way to the owners, the ids that peers
+// One route's part of a batch in flight: its ids on their way to the owners, the ids that peers
 // send here, and the descriptors that the kernels need for them. Reused from batch to batch; once
 // its buffers have grown, it allocates nothing.
 //
 // The first three methods run on the host, and the next three in streams, all in this order.
 class RoutedBatch {
  public:
-  RoutedBatch(Device& device, const Route& route, const LocalTables& tables);
+  // `processors` has one for each of Route::learned_features.
+  RoutedBatch(Device& device, const Route& route, const LocalTables& tables,
+              Mirrored<Processor> processors = {});
 
-  void Pack(const KeyedJagged& features) { outgoing_.Pack(features); }
+  // As OutgoingIds::Pack.
+  void Pack(const KeyedJagged& features, std::span<const std::span<const float>> parameters = {}) {
+    outgoing_.Pack(features, parameters);
+  }
   // What `owner` must be told, along with this rank's batch size.
   std::span<const int64_t> CountsFor(int owner) const { return outgoing_.CountsFor(owner); }
   // Takes what each rank, this one too, has told.
@@ -37,13 +42,16 @@ class RoutedBatch {
 
   void Upload(StreamHandle stream);
   void Exchange(Communicator& group, StreamHandle stream);
-  // Only the backward pass needs this.
+  // Only the backward pass needs this. It takes the weights along, so trained ones come first.
   void Sort(StreamHandle stream);
 
+  const Route& route() const { return route_; }
   int64_t size() const { return size_; }
   const PooledLayout& layout() const { return layout_; }
   const Lookup& lookup() const { return lookup_; }
   void* workspace() const { return workspace_.data(); }
+  Mirrored<Processor> processors() const { return processors_; }
+  void* processor_workspace() const { return processor_workspace_.data(); }
   // Adds the returned sums up into the matrix.
   const BlockSums& gather() const { return gather_; }
   // The transpose: copies the matrix's gradients to where the returned sums were.
@@ -69,6 +77,7 @@ class RoutedBatch {
                      std::span<const std::span<const int64_t>> counts);
   void DescribeSegments(std::span<const int64_t> batch_sizes,
                         std::span<const std::span<const int64_t>> counts);
+  void PlaceLearnedWeights();
   void DescribeGather();
   void DescribeScatter();
 
@@ -80,6 +89,9 @@ class RoutedBatch {
   StagedBuffer descriptors_;
   Buffer received_;
   Buffer workspace_;
+  Mirrored<Processor> processors_;
+  Buffer learned_weights_;
+  Buffer processor_workspace_;
   std::vector<int64_t> received_bytes_;
   std::vector<std::byte*> unread_;  // For each source, its next slot in device memory.
   int64_t size_ = 0;

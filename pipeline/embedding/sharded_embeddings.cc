@@ -1,14 +1,18 @@
 #include "pipeline/embedding/sharded_embeddings.h"
 
-#include <vector>
+#include <algorithm>
 
 namespace tessera {
 namespace {
 
-PooledLayout LargestLayout(const Route& route, int64_t max_batch_size) {
-  PooledLayout layout(route);
-  layout.Arrange(std::vector<int64_t>(route.tiling.world_size, max_batch_size));
-  return layout;
+size_t LargestBytes(std::span<const Route> routes, int64_t max_batch_size) {
+  int64_t floats = 0;
+  for (const Route& route : routes) {
+    PooledLayout layout(route);
+    layout.Arrange(std::vector<int64_t>(route.tiling.world_size, max_batch_size));
+    floats = std::max(floats, layout.size());
+  }
+  return floats * sizeof(float);
 }
 
 Chunks Served(const PooledLayout& layout, float* buffer) {
@@ -21,41 +25,44 @@ Chunks Returned(const PooledLayout& layout, float* buffer) {
 
 }  // namespace
 
-ShardedEmbeddings::ShardedEmbeddings(Device& device, const Route& route, const LocalTables& tables,
-                                     Communicator& group, int64_t max_batch_size)
+ShardedEmbeddings::ShardedEmbeddings(Device& device, std::span<const Route> routes,
+                                     int64_t max_batch_size, int copies)
     : kernels_(device.kernels()),
-      route_(route),
-      tables_(tables),
-      group_(group),
-      largest_(LargestLayout(route, max_batch_size)),
-      pooled_(device, largest_.size() * sizeof(float)),
-      gradients_(device, largest_.size() * sizeof(float)) {}
+      columns_(routes.front().pooled_columns),
+      stride_(PooledLayout(routes.front()).InMatrix(0).stride),
+      gradients_(device) {
+  const size_t bytes = LargestBytes(routes, max_batch_size);
+  gradients_.Resize(bytes);
+  while (std::ssize(pooled_) < copies) {
+    pooled_.emplace_back(device, bytes);
+  }
+}
 
-void ShardedEmbeddings::Forward(const RoutedBatch& batch, StreamHandle stream) {
-  auto* pooled = pooled_.data<float>();
+void ShardedEmbeddings::Forward(const RoutedBatch& batch, int copy, Communicator& group,
+                                StreamHandle stream) {
+  auto* pooled = pooled_[copy].data<float>();
+  if (batch.processors().size > 0) {
+    kernels_.ApplyProcessors(batch.lookup(), batch.processors(), stream);
+  }
   kernels_.Pool(batch.lookup(), pooled, stream);
-  group_.AllToAll(Served(batch.layout(), pooled), Returned(batch.layout(), pooled), stream);
+  group.AllToAll(Served(batch.layout(), pooled), Returned(batch.layout(), pooled), stream);
   kernels_.SumBlocks(batch.gather().sums, batch.gather().sources, batch.size(), pooled, stream);
 }
 
-void ShardedEmbeddings::ReturnGradients(const RoutedBatch& batch, StreamHandle stream) {
+void ShardedEmbeddings::ReturnGradients(const RoutedBatch& batch, Communicator& group,
+                                        StreamHandle stream) {
   auto* gradients = gradients_.data<float>();
   kernels_.SumBlocks(batch.scatter().sums, batch.scatter().sources, batch.size(), gradients,
                      stream);
-  group_.AllToAll(Returned(batch.layout(), gradients), Served(batch.layout(), gradients), stream);
+  group.AllToAll(Returned(batch.layout(), gradients), Served(batch.layout(), gradients), stream);
+  if (batch.processors().size == 0) return;
+  kernels_.ProcessorsBackward(batch.lookup(), batch.processors(), gradients,
+                              batch.processor_workspace(), stream);
 }
 
 void ShardedEmbeddings::Update(const RoutedBatch& batch, const OptimizerStep& step,
                                StreamHandle stream) {
   kernels_.UpdateRows(batch.lookup(), batch.workspace(), gradients_.data<float>(), step, stream);
-  const std::span<float> replicated = tables_.replicated_gradients();
-  if (replicated.empty()) return;
-  group_.AllReduce(replicated.data(), std::ssize(replicated), stream);
-  kernels_.UpdateReplicatedRows(tables_.tiles(), step, stream);
-}
-
-Matrix ShardedEmbeddings::MatrixIn(const Buffer& buffer, int64_t rows) const {
-  return {buffer.data<float>(), rows, route_.pooled_columns, largest_.InMatrix(0).stride};
 }
 
 }  // namespace tessera

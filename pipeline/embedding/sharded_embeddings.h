@@ -1,42 +1,49 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
+#include <vector>
 
 #include "pipeline/comm/communicator.h"
 #include "pipeline/device/buffer.h"
-#include "pipeline/embedding/local_tables.h"
 #include "pipeline/embedding/routed_batch.h"
 
 namespace tessera {
 
-// The pooled lookup over all ranks, and its backward pass. All methods that take a stream run in
-// one stream, for one batch at a time, and at the same point on every rank.
+// The pooled lookup over the ranks of a replica, and its backward pass. Every rank makes the same
+// calls in the same order.
+//
+// The routes fill different columns of one matrix, and take turns with the room behind it. So one
+// route's Forward ends before another's begins in the same copy, and its Update comes before
+// another's ReturnGradients.
 class ShardedEmbeddings {
  public:
-  // No rank's batch has more than `max_batch_size` samples.
-  ShardedEmbeddings(Device& device, const Route& route, const LocalTables& tables,
-                    Communicator& group, int64_t max_batch_size);
+  // No rank's batch has more than `max_batch_size` samples. With two `copies` of the pooled
+  // buffer, one batch can be looked up while the model reads another.
+  ShardedEmbeddings(Device& device, std::span<const Route> routes, int64_t max_batch_size,
+                    int copies = 1);
 
   // [rows, Route::pooled_columns]. Their addresses never change.
-  Matrix Pooled(int64_t rows) const { return MatrixIn(pooled_, rows); }
+  Matrix Pooled(int copy, int64_t rows) const { return MatrixIn(pooled_[copy], rows); }
   Matrix Gradients(int64_t rows) const { return MatrixIn(gradients_, rows); }
 
-  // Fills Pooled(), once the batch's ids have been exchanged.
-  void Forward(const RoutedBatch& batch, StreamHandle stream);
-  // Sends Gradients() to the tiles' owners.
-  void ReturnGradients(const RoutedBatch& batch, StreamHandle stream);
-  // Updates the rows that the batch touched, once its ids have been sorted.
+  // Fills the route's columns of Pooled(), once the batch's ids have been exchanged.
+  void Forward(const RoutedBatch& batch, int copy, Communicator& group, StreamHandle stream);
+  // Sends Gradients() to the tiles' owners, who find their processors' gradients from them.
+  void ReturnGradients(const RoutedBatch& batch, Communicator& group, StreamHandle stream);
+  // Once the batch's ids have been sorted, updates the rows that it touched. Replicated tiles only
+  // gather their gradients, which the caller sums over all ranks and applies.
   void Update(const RoutedBatch& batch, const OptimizerStep& step, StreamHandle stream);
 
  private:
-  Matrix MatrixIn(const Buffer& buffer, int64_t rows) const;
+  Matrix MatrixIn(const Buffer& buffer, int64_t rows) const {
+    return {buffer.data<float>(), rows, columns_, stride_};
+  }
 
   const Kernels& kernels_;
-  const Route& route_;
-  const LocalTables& tables_;
-  Communicator& group_;
-  PooledLayout largest_;
-  Buffer pooled_;
+  int64_t columns_;
+  int64_t stride_;
+  std::vector<Buffer> pooled_;
   Buffer gradients_;
 };
 

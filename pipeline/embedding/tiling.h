@@ -3,10 +3,11 @@
 // A job's tables as rectangles with owners. Only the planner knows the named ways to cut them.
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "kernels/dtype.h"
+#include "kernels/operands.h"
 
 namespace tessera {
 
@@ -23,6 +24,13 @@ struct Tile {
   bool empty() const { return rows() <= 0 || width() <= 0; }
 };
 
+// When a table's ids are sent and looked up.
+enum class Timing {
+  kAhead,         // As early as the pipeline allows.
+  kLookupInStep,  // Sent ahead, but looked up in their own step: their weights are trained.
+  kInStep,        // Sent in their own step too: trained weights decide which ids there are.
+};
+
 struct TiledTable {
   std::string name;
   int64_t rows = 0;
@@ -32,16 +40,28 @@ struct TiledTable {
   // be empty, cover each element exactly once.
   bool replicated = false;
   std::vector<Tile> tiles;
+  Timing timing = Timing::kAhead;
 };
 
 enum class Pooling { kSum, kWeightedSum, kMean };
 
+// A trained function that weighs a feature's ids. Its input, an id's position or age, travels in
+// the place of a weight, and the tile's owner applies it, since every rank has the parameters.
+struct LearnedWeights {
+  std::string feature_name;
+  ProcessorKind kind = ProcessorKind::kPositionWeights;
+  int32_t size = 1;  // Parameters, which all start at `initial_value`.
+  double initial_value = 1;
+  int32_t top_k = 0;  // Above 0, only so many ids of a bag are kept.
+};
+
 struct PooledFeature {
   int32_t table = 0;
   Pooling pooling = Pooling::kSum;
+  std::optional<LearnedWeights> learned;  // Only with kWeightedSum.
 };
 
-// The same on every rank.
+// One copy of the tables, the same on every rank. Its ranks are the places within a replica.
 struct Tiling {
   int world_size = 1;
   std::vector<TiledTable> tables;

@@ -17,7 +17,8 @@ struct CrossLayer {
   CrossLayer(const Scope& scope, const std::string& index, int64_t width, int64_t rank)
       : down(scope.Child("V_kernels").Child(index), width, rank, XavierNormal(width, rank)),
         up(scope.Child("W_kernels").Child(index), rank, width, XavierNormal(width, rank)),
-        bias(scope.Child("bias").Child(index).AddParameter({width}, {.scale = 0})),
+        bias(scope.Child("bias").Child(index).AddParameter({width},
+                                                           {Initializer::Kind::kConstant, 0})),
         output(scope, width) {}
 
   Projection down;

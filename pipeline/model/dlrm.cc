@@ -40,9 +40,7 @@ class Dlrm : public Model {
 
   int64_t leading_columns() const override { return interaction_->leading_columns(); }
 
-  std::string TableKey(const std::string& table) const override {
-    return "sparse_arch.embedding_bag_collection.embedding_bags." + table + ".weight";
-  }
+  std::string embeddings_path() const override { return "sparse_arch.embedding_bag_collection"; }
 
   const float* Forward(Matrix dense, Matrix pooled, StreamHandle stream) override {
     const Matrix dense_vector = bottom_.Forward(dense, stream);

@@ -20,8 +20,8 @@ class Model {
 
   // How many columns of scratch space it wants in front of the pooled embeddings.
   virtual int64_t leading_columns() const = 0;
-  // The key of a table's weights in the state dict.
-  virtual std::string TableKey(const std::string& table) const = 0;
+  // Where the tables and their feature processors lie in the state dict.
+  virtual std::string embeddings_path() const = 0;
 
   // Returns the logits. Both inputs stay as they are until Backward.
   virtual const float* Forward(Matrix dense, Matrix pooled, StreamHandle stream) = 0;

@@ -14,6 +14,8 @@ namespace {
 constexpr int64_t kAlignmentFloats = 16;
 
 float Draw(const Initializer& initializer, uint64_t element_key) {
+  if (initializer.kind == Initializer::Kind::kConstant)
+    return static_cast<float>(initializer.scale);
   if (initializer.kind == Initializer::Kind::kUniform) {
     return UniformFromBits(RandomBits(element_key, 0), static_cast<float>(initializer.scale));
   }
@@ -34,6 +36,7 @@ Parameters::Parameters(Device& device)
     : device_(device),
       values_(device),
       gradients_(device),
+      stash_(device),
       first_state_(device),
       second_state_(device) {}
 
@@ -44,10 +47,11 @@ int64_t Parameters::Add(std::string name, std::vector<int64_t> shape, Initialize
   return added.offset;
 }
 
-void Parameters::Allocate(OptimizerKind optimizer) {
+void Parameters::Allocate(OptimizerKind optimizer, bool with_stash) {
   state_sizes_ = StateWidthsOf(optimizer, size_);
   values_.Resize(size_ * sizeof(float));
   gradients_.Resize((size_ + 1) * sizeof(float));
+  stash_.Resize(with_stash ? size_ * sizeof(float) : 0);
   first_state_.Resize(state_sizes_.first * sizeof(float));
   second_state_.Resize(state_sizes_.second * sizeof(float));
 }
@@ -69,7 +73,20 @@ void Parameters::Initialize(uint64_t seed, Stream& stream) {
 }
 
 void Parameters::Update(const OptimizerStep& step, StreamHandle stream) {
-  device_.kernels().UpdateDense(values(0), gradients(0), first_state_.data<float>(),
+  UpdateFrom(gradients_, step, stream);
+}
+
+void Parameters::StashGradients(StreamHandle stream) {
+  device_.Copy(gradients(0), stash_.data(), size_ * sizeof(float), stream);
+}
+
+void Parameters::UpdateFromStash(const OptimizerStep& step, StreamHandle stream) {
+  UpdateFrom(stash_, step, stream);
+}
+
+void Parameters::UpdateFrom(const Buffer& gradients, const OptimizerStep& step,
+                            StreamHandle stream) {
+  device_.kernels().UpdateDense(values(0), gradients.data<float>(), first_state_.data<float>(),
                                 second_state_.data<float>(), size_, step, stream);
 }
 

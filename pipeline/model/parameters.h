@@ -11,10 +11,10 @@
 namespace tessera {
 
 struct Initializer {
-  enum class Kind { kUniform, kNormal };
+  enum class Kind { kUniform, kNormal, kConstant };
 
   Kind kind = Kind::kUniform;
-  double scale = 0;  // The bound, or the standard deviation.
+  double scale = 0;  // The bound, the standard deviation, or the value.
 };
 
 struct Parameter {
@@ -34,11 +34,14 @@ class Parameters {
 
   // Before Allocate. Returns the parameter's offset.
   int64_t Add(std::string name, std::vector<int64_t> shape, Initializer initializer);
-  void Allocate(OptimizerKind optimizer);
+  void Allocate(OptimizerKind optimizer, bool with_stash);
 
   // Draws the values as a function of seed, name and position, and waits until they are in place.
   void Initialize(uint64_t seed, Stream& stream);
   void Update(const OptimizerStep& step, StreamHandle stream);
+  // For gradients that are applied a step late.
+  void StashGradients(StreamHandle stream);
+  void UpdateFromStash(const OptimizerStep& step, StreamHandle stream);
 
   const std::vector<Parameter>& list() const { return list_; }
   float* values(int64_t offset) const { return values_.data<float>() + offset; }
@@ -49,12 +52,15 @@ class Parameters {
   std::span<float> gradients_and_loss() const { return {gradients(0), loss() + 1}; }
 
  private:
+  void UpdateFrom(const Buffer& gradients, const OptimizerStep& step, StreamHandle stream);
+
   Device& device_;
   std::vector<Parameter> list_;
   int64_t size_ = 0;
   StateWidths state_sizes_;
   Buffer values_;
   Buffer gradients_;
+  Buffer stash_;
   Buffer first_state_;
   Buffer second_state_;
 };

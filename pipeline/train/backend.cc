@@ -1,5 +1,6 @@
 #include "pipeline/train/backend.h"
 
+#include <algorithm>
 #include <stdexcept>
 #include <utility>
 
@@ -7,13 +8,16 @@
 
 namespace tessera {
 
-Backend::Backend(const RendezvousOptions& rendezvous, std::unique_ptr<Device> cpu_device)
+Backend::Backend(const RendezvousOptions& rendezvous, const JobConfig& config,
+                 std::unique_ptr<Device> cpu_device)
     : rendezvous_(rendezvous), device_(std::move(cpu_device)) {
-  groups_ = {AddHostGroup(), AddHostGroup(), AddHostGroup(), AddHostGroup(), AddHostGroup()};
+  groups_.control = AddHostGroup(config.topology.everyone);
+  AddGroups(config);
 }
 
-Backend::Backend(const RendezvousOptions& rendezvous, int gpu_index) : rendezvous_(rendezvous) {
-  groups_ = {.control = AddHostGroup(), .sizes = AddHostGroup()};
+Backend::Backend(const RendezvousOptions& rendezvous, const JobConfig& config, int gpu_index)
+    : rendezvous_(rendezvous) {
+  groups_.control = AddHostGroup(config.topology.everyone);
   device_ = OpenCudaDevice(gpu_index, [this, timeout = rendezvous.timeout](auto waited) {
     if (nccl_) nccl_->Check(waited);
     if (waited > timeout) {
@@ -25,17 +29,36 @@ Backend::Backend(const RendezvousOptions& rendezvous, int gpu_index) : rendezvou
   if (rendezvous.size > 1) {
     nccl_ = NewNcclGroups(*groups_.control, rendezvous.local_address, rendezvous.timeout);
   }
-  for (Communicator** group : {&groups_.ids, &groups_.embeddings, &groups_.dense}) {
-    *group = nccl_ ? &nccl_->Add() : AddHostGroup();
-  }
+  AddGroups(config);
 }
 
 void Backend::Abort() noexcept {
   if (nccl_) nccl_->Abort();
 }
 
-Communicator* Backend::AddHostGroup() {
-  return host_groups_.emplace_back(rendezvous_.NewGroup()).get();
+void Backend::AddGroups(const JobConfig& config) {
+  const Topology& topology = config.topology;
+  groups_.sizes = AddHostGroup(topology.everyone);
+  if (std::ranges::count(config.tiling.tables, Timing::kInStep, &TiledTable::timing) > 0) {
+    groups_.step_sizes = AddHostGroup(topology.everyone);
+  }
+  groups_.dense = AddDeviceGroup(topology.everyone);
+  groups_.ids = AddDeviceGroup(topology.replica);
+  groups_.embeddings = AddDeviceGroup(topology.replica);
+  if (config.pipeline.kind == PipelineKind::kSemiSync) {
+    groups_.early_lookup = AddDeviceGroup(topology.replica);
+  }
+  if (topology.replica_count() > 1) {
+    groups_.peers = {AddHostGroup(topology.peers), AddDeviceGroup(topology.peers)};
+  }
+}
+
+Communicator* Backend::AddHostGroup(const std::vector<int>& members) {
+  return host_groups_.emplace_back(rendezvous_.NewGroup(members)).get();
+}
+
+Communicator* Backend::AddDeviceGroup(const std::vector<int>& members) {
+  return nccl_ && members.size() > 1 ? &nccl_->Add(members) : AddHostGroup(members);
 }
 
 }  // namespace tessera

@@ -7,27 +7,36 @@
 #include "pipeline/comm/nccl_groups.h"
 #include "pipeline/comm/rendezvous.h"
 #include "pipeline/device/device.h"
+#include "pipeline/embedding/row_union.h"
+#include "pipeline/train/job_config.h"
 
 namespace tessera {
 
-// A rank's communicators. Each has one user, so collectives that overlap never share one.
+// A rank's communicators. Collectives that may overlap never share one, and one that the job has no
+// use for is null.
 struct Groups {
-  // Over the host's memory.
-  Communicator* control = nullptr;  // Set-up, evaluation's sizes, metrics and export.
-  Communicator* sizes = nullptr;    // The message that precedes each training batch.
-  // Over the device's memory.
+  // All ranks, over the host's memory.
+  Communicator* control = nullptr;     // Set-up, evaluation's sizes, metrics and export.
+  Communicator* sizes = nullptr;       // The message that precedes each training batch.
+  Communicator* step_sizes = nullptr;  // The same, for ids that are chosen within the step.
+  // All ranks, over the device's memory.
+  Communicator* dense = nullptr;
+  // This replica, over the device's memory.
   Communicator* ids = nullptr;
   Communicator* embeddings = nullptr;
-  Communicator* dense = nullptr;
+  Communicator* early_lookup = nullptr;
+  // This place in every replica.
+  ReplicaPeers peers;
 };
 
 // The device and the communicators of one rank, for one attempt at a job.
 class Backend {
  public:
   // Gloo carries everything.
-  Backend(const RendezvousOptions& rendezvous, std::unique_ptr<Device> cpu_device);
+  Backend(const RendezvousOptions& rendezvous, const JobConfig& config,
+          std::unique_ptr<Device> cpu_device);
   // NCCL carries what lies on the GPU.
-  Backend(const RendezvousOptions& rendezvous, int gpu_index);
+  Backend(const RendezvousOptions& rendezvous, const JobConfig& config, int gpu_index);
 
   Device& device() const { return *device_; }
   const Groups& groups() const { return groups_; }
@@ -38,7 +47,9 @@ class Backend {
   void Abort() noexcept;
 
  private:
-  Communicator* AddHostGroup();
+  void AddGroups(const JobConfig& config);
+  Communicator* AddHostGroup(const std::vector<int>& members);
+  Communicator* AddDeviceGroup(const std::vector<int>& members);
 
   Rendezvous rendezvous_;
   std::vector<std::unique_ptr<Communicator>> host_groups_;

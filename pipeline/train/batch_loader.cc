@@ -1,72 +1,55 @@
 #include "pipeline/train/batch_loader.h"
 
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <numeric>
 #include <stdexcept>
 #include <string>
 #include <utility>
 
 namespace tessera {
+namespace {
 
-BatchLoader::BatchLoader(BatchSource source, const Route& route, Communicator& host_group)
-    : source_(std::move(source)),
-      group_(host_group),
-      batch_sizes_(host_group.size()),
-      counts_(host_group.size()) {
-  int64_t received_words = 0;
-  for (int peer = 0; peer < group_.size(); ++peer) {
-    const int64_t words = kHeaderWords + std::ssize(route.SlotsServing(peer));
-    received_words += words;
-    received_bytes_.push_back(words * sizeof(int64_t));
-    sent_bytes_.push_back((kHeaderWords + std::ssize(route.SlotsOf(peer))) * sizeof(int64_t));
-  }
-  received_.resize(received_words);
+BatchTotals ShareOf(const Batch& batch) {
+  return {.samples = batch.size,
+          .weight = std::accumulate(batch.weights.begin(), batch.weights.end(), 0.0),
+          .bad_rows = batch.bad_rows,
+          .dropped_ids = batch.dropped_ids,
+          .wrapped_ids = batch.wrapped_ids};
 }
 
-bool BatchLoader::Load(BatchSlot& slot) {
+}  // namespace
+
+BatchLoader::BatchLoader(BatchSource source, const Shard& shard, const Topology& topology,
+                         Communicator& host_group)
+    : source_(std::move(source)),
+      group_(host_group),
+      sizes_(shard.routes_sent_ahead(), topology, host_group) {}
+
+bool BatchLoader::Read(BatchSlot& slot) {
   if (step_ == source_.steps) return false;
   slot.step = step_++;
   source_.read(slot.batch);
-  slot.sparse.Pack(slot.batch.sparse);
-  if (!TradeSizes(slot)) return false;
-  CountBadRows(slot);
-  slot.sparse.Describe(batch_sizes_, counts_);
-  slot.dense.Fill(slot.batch, slot.totals.weight);
   return true;
 }
 
-bool BatchLoader::TradeSizes(BatchSlot& slot) {
-  using HeaderWords = std::array<int64_t, kHeaderWords>;
-  const Batch& batch = slot.batch;
-  const Header own = {
-      .share = {.samples = batch.size,
-                .weight = std::accumulate(batch.weights.begin(), batch.weights.end(), 0.0),
-                .bad_rows = batch.bad_rows,
-                .dropped_ids = batch.dropped_ids,
-                .wrapped_ids = batch.wrapped_ids},
-      .wants_to_stop = source_.stop_requested()};
-  sent_.clear();
-  for (int peer = 0; peer < group_.size(); ++peer) {
-    std::ranges::copy(std::bit_cast<HeaderWords>(own), std::back_inserter(sent_));
-    std::ranges::copy(slot.sparse.CountsFor(peer), std::back_inserter(sent_));
+bool BatchLoader::Prepare(BatchSlot& slot) {
+  source_.preprocess(slot.batch);
+  for (RoutedBatch& part : slot.sent_ahead()) {
+    part.Pack(slot.batch.sparse);
   }
-  group_.AllToAll({sent_.data(), sent_bytes_}, {received_.data(), received_bytes_}, nullptr);
-
+  const BatchNote own = {ShareOf(slot.batch), source_.wishes()};
   slot.totals = {};
-  std::span<const int64_t> unread = received_;
-  for (int peer = 0; peer < group_.size(); ++peer) {
-    const std::span<const int64_t> message = unread.first(received_bytes_[peer] / sizeof(int64_t));
-    unread = unread.subspan(message.size());
-    HeaderWords words;
-    std::copy_n(message.begin(), kHeaderWords, words.begin());
-    const auto header = std::bit_cast<Header>(words);
-    if (header.wants_to_stop != 0) return false;
-    slot.totals += header.share;
-    batch_sizes_[peer] = header.share.samples;
-    counts_[peer] = message.subspan(kHeaderWords);
+  slot.sync_schedule = own.wishes.sync_schedule;
+  for (const BatchNote& note : sizes_.Trade(own, slot.sent_ahead())) {
+    if (note.wishes.stop != 0) return false;
+    slot.totals += note.share;
+    if (note.wishes.sync_schedule.revision > slot.sync_schedule.revision) {
+      slot.sync_schedule = note.wishes.sync_schedule;
+    }
   }
+  CountBadRows(slot);
+  sizes_.Describe(slot.sent_ahead());
+  slot.dense.Fill(slot.batch, slot.totals.weight);
   return true;
 }
 

@@ -29,13 +29,18 @@ void DenseInputs::Fill(const Batch& batch, double global_weight) {
 }
 
 BatchSlot::BatchSlot(Device& device, const Shard& shard, const JobConfig& config)
-    : sparse(device, shard.route, shard.tables),
+    : routes_sent_ahead(shard.routes_sent_ahead().size()),
       dense(device, config.max_rank_batch_size(), config.model.dense_features),
       results(device, config.max_rank_batch_size() * sizeof(float), Memory::kStaging),
       uploaded(device.NewEvent()),
       exchanged(device.NewEvent()),
       sorted(device.NewEvent()),
-      done(device.NewEvent()) {}
+      looked_up(device.NewEvent()),
+      done(device.NewEvent()) {
+  for (size_t index = 0; index < shard.routes.size(); ++index) {
+    sparse.emplace_back(device, shard.routes[index], shard.tables, shard.ProcessorsOf(index));
+  }
+}
 
 std::vector<BatchSlot> NewBatchSlots(size_t count, Device& device, const Shard& shard,
                                      const JobConfig& config) {

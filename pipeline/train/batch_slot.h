@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "pipeline/data/batch.h"
@@ -11,6 +12,20 @@
 #include "pipeline/train/shard.h"
 
 namespace tessera {
+
+enum class Pass { kTrain, kScore };
+
+// Replicas are averaged after the batches whose number is a multiple of `interval`.
+struct SyncSchedule {
+  int64_t revision = 0;  // The higher one wins.
+  int64_t interval = 0;  // 0 is never.
+};
+
+// What a rank has been asked to do. It takes effect with the first batch that tells all ranks.
+struct Wishes {
+  int64_t stop = 0;
+  SyncSchedule sync_schedule;
+};
 
 // Sums over all ranks' shares of a global batch.
 struct BatchTotals {
@@ -51,12 +66,22 @@ class DenseInputs {
 struct BatchSlot {
   BatchSlot(Device& device, const Shard& shard, const JobConfig& config);
 
+  // The first of `sparse`, up to the route whose ids are chosen within the step.
+  std::span<RoutedBatch> sent_ahead() { return std::span(sparse).first(routes_sent_ahead); }
+
   // Filled by the loader.
   int64_t step = 0;  // Counts from 0.
   Batch batch;
   BatchTotals totals;
-  RoutedBatch sparse;
+  SyncSchedule sync_schedule;
+  std::vector<RoutedBatch> sparse;  // One for each of the shard's routes.
+  size_t routes_sent_ahead;
   DenseInputs dense;
+
+  // Set by the stages.
+  Pass pass = Pass::kTrain;
+  bool is_looked_up_early = false;
+  int pooled_copy = 0;
 
   // On the host, once `done`: the global loss after training, or the logits after scoring.
   Buffer results;
@@ -64,6 +89,7 @@ struct BatchSlot {
   std::unique_ptr<Event> uploaded;
   std::unique_ptr<Event> exchanged;
   std::unique_ptr<Event> sorted;
+  std::unique_ptr<Event> looked_up;
   std::unique_ptr<Event> done;
 };
 

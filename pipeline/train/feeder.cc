@@ -4,8 +4,8 @@
 
 namespace tessera {
 
-Feeder::Feeder(BatchLoader loader, std::span<BatchSlot> slots)
-    : loader_(std::move(loader)), slots_(slots), thread_([this] { Feed(); }) {}
+Feeder::Feeder(Load load, std::span<BatchSlot> slots)
+    : load_(std::move(load)), slots_(slots), thread_([this] { Feed(); }) {}
 
 Feeder::~Feeder() {
   {
@@ -35,7 +35,7 @@ void Feeder::ReleaseOldest() {
 void Feeder::Feed() {
   std::exception_ptr failure;
   try {
-    while (AwaitFreeSlot() && loader_.Load(slots_[loaded_ % slots_.size()])) {
+    while (AwaitFreeSlot() && load_(slots_[loaded_ % slots_.size()])) {
       const std::lock_guard lock(mutex_);
       ++loaded_;
       changed_.notify_all();

@@ -3,24 +3,27 @@
 #include <condition_variable>
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <mutex>
 #include <span>
 #include <thread>
 
-#include "pipeline/train/batch_loader.h"
 #include "pipeline/train/batch_slot.h"
 
 namespace tessera {
 
-// Runs a loader on a thread of its own, as far ahead as there are free slots. Batch n always has
+// Loads batches on a thread of its own, as far ahead as there are free slots. Batch n always has
 // slot n modulo their number.
 class Feeder {
  public:
-  Feeder(BatchLoader loader, std::span<BatchSlot> slots);
+  // Fills a slot, or says that there are no more batches.
+  using Load = std::function<bool(BatchSlot&)>;
+
+  Feeder(Load load, std::span<BatchSlot> slots);
   // Waits for a batch that is being loaded.
   ~Feeder();
 
-  // Waits for the next batch. Null after the last one. What the loader threw comes in its turn.
+  // Waits for the next batch. Null after the last one. What loading threw comes in its turn.
   BatchSlot* Next();
   // Gives back the oldest slot that Next returned.
   void ReleaseOldest();
@@ -29,7 +32,7 @@ class Feeder {
   void Feed();
   bool AwaitFreeSlot();
 
-  BatchLoader loader_;
+  Load load_;
   std::span<BatchSlot> slots_;
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -1,6 +1,7 @@
 #include "pipeline/train/job_config.h"
 
 #include <cmath>
+#include <numbers>
 #include <stdexcept>
 
 #include "proto/assignment.pb.h"
@@ -14,24 +15,69 @@ Dtype DtypeOf(v1::EmbeddingSpec::Dtype dtype) {
   return dtype == v1::EmbeddingSpec::BF16 ? Dtype::kBf16 : Dtype::kFp32;
 }
 
-Pooling PoolingOf(const v1::FeatureSpec& feature) {
-  if (feature.embedding().pooling() == v1::EmbeddingSpec::MEAN) return Pooling::kMean;
-  return feature.weights().empty() ? Pooling::kSum : Pooling::kWeightedSum;
+std::optional<LearnedWeights> LearnedWeightsOf(const v1::FeatureSpec& feature) {
+  std::optional<LearnedWeights> learned;
+  for (const v1::Transform& transform : feature.transforms()) {
+    if (transform.has_position_weights()) {
+      learned = {.feature_name = feature.columns(0),
+                 .size = transform.position_weights().max_length()};
+    } else if (transform.has_time_decay()) {
+      learned = {.feature_name = feature.columns(0),
+                 .kind = ProcessorKind::kTimeDecay,
+                 .initial_value = std::log(std::numbers::ln2 / transform.time_decay().half_life())};
+    } else if (transform.has_top_k()) {
+      learned.value().top_k = transform.top_k().k();
+    }
+  }
+  return learned;
+}
+
+PooledFeature FeatureOf(const SparseFeatureSchema& feature) {
+  PooledFeature pooled = {.table = feature.table, .learned = LearnedWeightsOf(feature.spec)};
+  if (pooled.learned || !feature.spec.weights().empty()) pooled.pooling = Pooling::kWeightedSum;
+  if (feature.spec.embedding().pooling() == v1::EmbeddingSpec::MEAN)
+    pooled.pooling = Pooling::kMean;
+  return pooled;
+}
+
+Timing TimingOf(v1::Timing timing) {
+  if (timing == v1::TIMING_IN_STEP) return Timing::kInStep;
+  return timing == v1::TIMING_LOOKUP_IN_STEP ? Timing::kLookupInStep : Timing::kAhead;
+}
+
+Topology TopologyOf(const v1::Assignment& assignment) {
+  std::vector<std::vector<int>> replicas;
+  for (const v1::Replica& replica : assignment.plan().replicas()) {
+    replicas.emplace_back(replica.ranks().begin(), replica.ranks().end());
+  }
+  return {assignment.rank(), replicas};
+}
+
+PipelineConfig PipelineOf(const v1::ParallelSpec& parallel, const v1::Plan& plan) {
+  PipelineConfig pipeline = {.prepares_in_step = plan.prepares_in_step()};
+  if (parallel.pipeline() == v1::ParallelSpec::BASE) pipeline.kind = PipelineKind::kBase;
+  if (parallel.pipeline() == v1::ParallelSpec::SEMI_SYNC) {
+    pipeline.kind = PipelineKind::kSemiSync;
+    pipeline.start_batch = parallel.start_batch();
+    pipeline.stashes_gradients = parallel.stash_gradients();
+  }
+  return pipeline;
 }
 
 Tiling TilingOf(const JobSchema& schema, const v1::Plan& plan) {
-  Tiling tiling = {.world_size = plan.world_size()};
+  Tiling tiling = {.world_size = plan.replicas().at(0).ranks_size()};
   for (const TableSchema& table : schema.tables) {
     const v1::TablePlan& placed = plan.tables().at(std::ssize(tiling.tables));
     TiledTable& tiled = tiling.tables.emplace_back(table.name, table.rows, table.dim,
                                                    DtypeOf(table.dtype), placed.replicated());
+    tiled.timing = TimingOf(placed.timing());
     for (const v1::Tile& tile : placed.tiles()) {
       tiled.tiles.push_back(
           {tile.row_begin(), tile.row_end(), tile.column_begin(), tile.column_end(), tile.rank()});
     }
   }
   for (const SparseFeatureSchema& feature : schema.sparse) {
-    tiling.features.push_back({feature.table, PoolingOf(feature.spec)});
+    tiling.features.push_back(FeatureOf(feature));
   }
   return tiling;
 }
@@ -50,15 +96,21 @@ DlrmShape ShapeOf(const JobSchema& schema, const v1::ModelSpec& model) {
   return shape;
 }
 
+OptimizerConfig AdagradOf(OptimizerKind kind, const v1::OptimizerSpec::Adagrad& spec) {
+  return {.kind = kind,
+          .lr = spec.lr(),
+          .eps = spec.eps(),
+          .moment_scale = spec.moment_scaling() ? spec.moment_scale() : 1};
+}
+
 OptimizerConfig OptimizerOf(const v1::OptimizerSpec& spec) {
   switch (spec.kind_case()) {
     case v1::OptimizerSpec::kSgd:
       return {OptimizerKind::kSgd, spec.sgd().lr()};
     case v1::OptimizerSpec::kAdagrad:
-      return {OptimizerKind::kAdagrad, spec.adagrad().lr(), spec.adagrad().eps()};
+      return AdagradOf(OptimizerKind::kAdagrad, spec.adagrad());
     case v1::OptimizerSpec::kRowwiseAdagrad:
-      return {OptimizerKind::kRowwiseAdagrad, spec.rowwise_adagrad().lr(),
-              spec.rowwise_adagrad().eps()};
+      return AdagradOf(OptimizerKind::kRowwiseAdagrad, spec.rowwise_adagrad());
     case v1::OptimizerSpec::kAdam:
       return {OptimizerKind::kAdam, spec.adam().lr(), spec.adam().eps(), spec.adam().beta1(),
               spec.adam().beta2()};
@@ -83,11 +135,21 @@ OptimizerStep OptimizerConfig::At(int64_t step) const {
           .root_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(beta2, step)))};
 }
 
+OptimizerStep OptimizerConfig::ShardedAt(int64_t step, int replicas) const {
+  // lr / (sqrt(s / c) + eps) is lr sqrt(c) / (sqrt(s) + eps sqrt(c)).
+  OptimizerConfig scaled = *this;
+  scaled.lr *= std::sqrt(moment_scale);
+  scaled.eps *= std::sqrt(moment_scale);
+  OptimizerStep constants = scaled.At(step);
+  constants.gradient_scale = static_cast<float>(replicas);
+  return constants;
+}
+
 JobConfig ConfigOf(const v1::Assignment& assignment) {
   const v1::JobSpec& job = assignment.spec();
   const JobSchema schema = SchemaOf(job);
   const bool is_bf16 = job.train().dense_precision() == v1::TrainSpec::BF16;
-  return {.rank = assignment.rank(),
+  return {.topology = TopologyOf(assignment),
           .seed = job.seed(),
           .tiling = TilingOf(schema, assignment.plan()),
           .model = ShapeOf(schema, job.model()),
@@ -95,7 +157,8 @@ JobConfig ConfigOf(const v1::Assignment& assignment) {
           .sparse_optimizer = OptimizerOf(job.optimizer().sparse()),
           .dense_optimizer = OptimizerOf(job.optimizer().dense()),
           .batch_size = job.train().batch_size(),
-          .is_pipelined = job.parallel().pipeline() != v1::ParallelSpec::BASE};
+          .pipeline = PipelineOf(job.parallel(), assignment.plan()),
+          .trace_steps = job.train().trace_steps()};
 }
 
 }  // namespace tessera

@@ -68,6 +68,19 @@ void ProgressLog::AddStep(const BatchTotals& batch, float loss) {
   if (now - last_report_ >= kReportInterval) Report(now);
 }
 
+void ProgressLog::SetSyncs(int64_t batch, const SyncSchedule& schedule, const SyncStats& stats) {
+  v1::SyncProgress& sync = *progress_.mutable_sync();
+  if (schedule.revision != sync.schedule().revision()) sync.set_schedule_since_batch(batch);
+  sync.mutable_schedule()->set_revision(schedule.revision);
+  sync.mutable_schedule()->set_interval_batches(schedule.interval);
+  sync.set_syncs(stats.syncs);
+  sync.set_rows(stats.rows);
+  sync.set_bytes(stats.bytes);
+  sync.set_seconds(stats.seconds);
+  sync.set_squared_drift(stats.squared_drift);
+  sync.set_squared_average(stats.squared_average);
+}
+
 void ProgressLog::SetEvaluation(const std::map<std::string, double>& metrics) {
   progress_.clear_eval();
   progress_.mutable_eval()->insert(metrics.begin(), metrics.end());

@@ -25,6 +25,8 @@ class ProgressLog {
   void StartTraining(int64_t total_steps);
   void SetPhase(v1::Progress::Phase phase);
   void AddStep(const BatchTotals& batch, float loss);
+  // `batch` is the latest, and had this schedule.
+  void SetSyncs(int64_t batch, const SyncSchedule& schedule, const SyncStats& stats);
   void SetEvaluation(const std::map<std::string, double>& metrics);
 
  private:

@@ -15,7 +15,7 @@
 namespace tessera {
 namespace {
 
-std::unique_ptr<Backend> Connect(const v1::Assignment& assignment,
+std::unique_ptr<Backend> Connect(const v1::Assignment& assignment, const JobConfig& config,
                                  const WorkerResources& resources) {
   const std::chrono::duration<double> timeout(assignment.spec().parallel().timeout_seconds());
   const RendezvousOptions rendezvous = {
@@ -26,9 +26,10 @@ std::unique_ptr<Backend> Connect(const v1::Assignment& assignment,
       .local_address = resources.address,
       .timeout = std::chrono::ceil<std::chrono::milliseconds>(timeout)};
   if (resources.device == DeviceKind::kCuda) {
-    return std::make_unique<Backend>(rendezvous, resources.device_index);
+    return std::make_unique<Backend>(rendezvous, config, resources.device_index);
   }
-  return std::make_unique<Backend>(rendezvous, std::make_unique<CpuDevice>(resources.threads));
+  return std::make_unique<Backend>(rendezvous, config,
+                                   std::make_unique<CpuDevice>(resources.threads));
 }
 
 // Beside a GPU the cores have little else to do.
@@ -38,7 +39,7 @@ int ReaderThreads(const WorkerResources& resources) {
 }
 
 std::string ExplainShortage(const OutOfMemory& shortage, const JobConfig& config) {
-  const Route route(config.tiling, config.rank, /*leading_columns=*/0);
+  const Route route(config.tiling, config.topology.place, /*leading_columns=*/0);
   const OptimizerKind optimizer = config.sparse_optimizer.kind;
   std::string remedies = "Use more workers, fewer rows, `dtype: bf16` tables";
   if (optimizer == OptimizerKind::kAdagrad || optimizer == OptimizerKind::kAdam) {
@@ -49,7 +50,7 @@ std::string ExplainShortage(const OutOfMemory& shortage, const JobConfig& config
   return fmt::format(
       "rank {} is {}. Its tiles need {} with their optimizer state, and its batch has {} samples. "
       "{} or a smaller train.batch_size.",
-      config.rank, shortage.what(), FormatBytes(LocalTables::BytesFor(route, optimizer)),
+      config.topology.rank, shortage.what(), FormatBytes(LocalTables::BytesFor(route, optimizer)),
       config.max_rank_batch_size(), remedies);
 }
 
@@ -59,7 +60,7 @@ v1::Progress RunJob(const v1::Assignment& assignment, const WorkerResources& res
                     JobControl& control) {
   const JobConfig config = ConfigOf(assignment);
   try {
-    const std::unique_ptr<Backend> backend = Connect(assignment, resources);
+    const std::unique_ptr<Backend> backend = Connect(assignment, config, resources);
     RankTrainer trainer(assignment, config, *backend, ReaderThreads(resources), control);
     try {
       v1::Progress result = trainer.Run();

@@ -118,16 +118,22 @@ std::string HeaderOf(const std::vector<ShardedTensor>& tensors) {
 }  // namespace
 
 void SaveWeights(const std::filesystem::path& path, std::vector<ShardedTensor> tensors,
-                 Device& device, Stream& stream, Communicator& host_group) {
+                 const Topology& topology, Device& device, Stream& stream, Communicator& everyone) {
+  for (ShardedTensor& tensor : tensors) {
+    for (auto& [tile, data] : tensor.parts) {
+      tile.rank = topology.first_replica[tile.rank];
+      if (tile.rank != topology.rank) data = nullptr;
+    }
+  }
   std::ranges::stable_sort(tensors, std::greater(),
                            [](const ShardedTensor& tensor) { return SizeOf(tensor.info.dtype); });
   std::optional<AtomicFile> file;
-  if (host_group.rank() == kWriter) {
+  if (everyone.rank() == kWriter) {
     std::filesystem::create_directories(path.parent_path());
     const std::string header = HeaderOf(tensors);
     file.emplace(path).Append(std::as_bytes(std::span(header)));
   }
-  RowGatherer gatherer(device, stream, host_group);
+  RowGatherer gatherer(device, stream, everyone);
   for (const ShardedTensor& tensor : tensors) {
     for (int64_t begin = 0; begin < tensor.rows(); begin += RowsPerChunk(tensor)) {
       const int64_t end = std::min(begin + RowsPerChunk(tensor), tensor.rows());

@@ -1,9 +1,13 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "pipeline/embedding/local_tables.h"
+#include "pipeline/embedding/replica_sync.h"
 #include "pipeline/embedding/route.h"
 #include "pipeline/model/model.h"
 #include "pipeline/model/parameters.h"
@@ -30,18 +34,27 @@ struct ShardedTensor {
 
 // One rank's part of the model: its tiles, and a copy of the dense layers.
 struct Shard {
-  Shard(Device& device, const JobConfig& config);
+  Shard(Device& device, const JobConfig& config, ReplicaPeers peers);
 
   // Gives everything its seeded initial value, and waits for that.
   void Initialize(Device& device, uint64_t seed, Stream& stream);
 
-  // The weights of the whole model, in the same order on every rank.
+  // All but that of Timing::kInStep.
+  std::span<const Route> routes_sent_ahead() const;
+  Mirrored<Processor> ProcessorsOf(size_t route) const;
+
+  // Calls `look` while the tables hold the replicas' average, and leaves them as they were.
+  void WithWholeModel(int64_t step, Stream& stream, const std::function<void()>& look);
+
+  // The weights of this replica's model, in the same order on every rank.
   std::vector<ShardedTensor> StateDict() const;
 
   Parameters parameters;
   std::unique_ptr<Model> model;
-  Route route;
+  std::vector<Route> routes;  // One for each timing that some table has, earliest first.
   LocalTables tables;
+  std::vector<StagedBuffer> processors;  // For each route.
+  std::optional<ReplicaSync> sync;       // With several replicas.
 };
 
 }  // namespace tessera

@@ -2,102 +2,120 @@
 
 namespace tessera {
 
+using enum StreamRole;
+
 Stages::Stages(Device& device, const Groups& groups, const JobConfig& config, Shard& shard)
-    : device_(device),
-      groups_(groups),
-      config_(config),
+    : config_(config),
       shard_(shard),
-      embeddings_(device, shard.route, shard.tables, *groups.embeddings,
-                  config.max_rank_batch_size()),
-      logit_gradients_(device, config.max_rank_batch_size() * sizeof(float)),
+      work_(device, groups, config, shard),
+      trace_(device, config.trace_steps),
+      tables_updated_(device.NewEvent()),
       gradients_ready_(device.NewEvent()),
-      gradients_reduced_(device.NewEvent()),
-      copy_(device.NewStream(StreamRole::kCopy)),
-      ids_(device.NewStream(StreamRole::kIds)),
-      reduce_(device.NewStream(StreamRole::kReduce)),
-      compute_(device.NewStream(StreamRole::kCompute)) {}
+      gradients_reduced_(device.NewEvent()) {
+  if (shard.routes.back().timing == Timing::kInStep) {
+    in_step_router_.emplace(device, shard, config.topology, *groups.step_sizes);
+  }
+  for (const StreamRole role : {kCopy, kIds, kCompute, kReduce, kLookup}) {
+    streams_.push_back(device.NewStream(role));
+  }
+}
+
+// The stage is a template argument, so that the closure is small enough to need no allocation.
+template <const Stages::Stage& kStage>
+void Stages::Run(BatchSlot& slot) {
+  stream(kStage.role).Run([this, &slot](StreamHandle handle) {
+    const auto issue = [&] { (work_.*kStage.work)(slot, handle); };
+    if (slot.pass == Pass::kScore) return issue();
+    trace_.Span(kStage.name, kStage.role, slot.step, handle, issue);
+  });
+}
+
+namespace {
+
+constexpr Stages::Stage kUpload = {"upload", kCopy, &StageWork::Upload};
+constexpr Stages::Stage kExchangeIds = {"exchange ids", kIds, &StageWork::ExchangeIds};
+constexpr Stages::Stage kSortIds = {"sort ids", kIds, &StageWork::SortIds};
+constexpr Stages::Stage kLookUpEarly = {"look up", kLookup, &StageWork::LookUpEarly};
+constexpr Stages::Stage kLookUp = {"look up", kCompute, &StageWork::LookUp};
+constexpr Stages::Stage kPredict = {"predict", kCompute, &StageWork::Predict};
+constexpr Stages::Stage kDense = {"dense", kCompute, &StageWork::ForwardAndBackward};
+constexpr Stages::Stage kReturn = {"return gradients", kCompute, &StageWork::ReturnGradients};
+constexpr Stages::Stage kAllReduce = {"all-reduce", kReduce, &StageWork::ReduceDense};
+constexpr Stages::Stage kUpdateTables = {"update tables", kCompute, &StageWork::UpdateTables};
+constexpr Stages::Stage kUpdateDense = {"update dense", kCompute, &StageWork::UpdateReplicated};
+
+}  // namespace
 
 void Stages::SendIds(BatchSlot& slot, Pass pass) {
-  copy_->Run([&slot](StreamHandle stream) {
-    slot.sparse.Upload(stream);
-    slot.dense.Upload(stream);
-  });
-  copy_->Record(*slot.uploaded);
+  slot.pass = pass;
+  slot.is_looked_up_early = false;
+  Run<kUpload>(slot);
+  stream(kCopy).Record(*slot.uploaded);
 
-  ids_->Wait(*slot.uploaded);
-  ids_->Run([this, &slot](StreamHandle stream) { slot.sparse.Exchange(*groups_.ids, stream); });
-  ids_->Record(*slot.exchanged);
+  stream(kIds).Wait(*slot.uploaded);
+  Run<kExchangeIds>(slot);
+  stream(kIds).Record(*slot.exchanged);
   if (pass == Pass::kScore) return;
-  ids_->Run([&slot](StreamHandle stream) { slot.sparse.Sort(stream); });
-  ids_->Record(*slot.sorted);
+  Run<kSortIds>(slot);
+  stream(kIds).Record(*slot.sorted);
 }
 
-void Stages::Compute(BatchSlot& slot, Pass pass) {
-  compute_->Wait(*slot.exchanged);
-  compute_->Run([this, &slot](StreamHandle stream) { embeddings_.Forward(slot.sparse, stream); });
-  if (pass == Pass::kTrain) {
-    Train(slot);
-  } else {
-    Score(slot);
-  }
-  compute_->Record(*slot.done);
-}
-
-void Stages::Train(BatchSlot& slot) {
-  compute_->Run([this, &slot](StreamHandle stream) {
-    const ReplayKey key = {&slot, slot.batch.size};
-    device_.Replay(key, [this, &slot](StreamHandle in) { ForwardAndBackward(slot, in); }, stream);
-    embeddings_.ReturnGradients(slot.sparse, stream);
-  });
+void Stages::Train(BatchSlot& slot, BatchSlot* next) {
+  Stream& compute = stream(kCompute);
+  LookUp(slot);
+  const bool looks_ahead = next != nullptr && config_.pipeline.kind == PipelineKind::kSemiSync &&
+                           slot.step >= config_.pipeline.start_batch;
+  if (looks_ahead) LookUpEarly(*next);
+  Run<kDense>(slot);
+  Run<kReturn>(slot);
 
   // The dense gradients travel while the tables are updated.
-  const bool has_peers = groups_.dense->size() > 1;
+  const bool has_peers = config_.topology.world_size() > 1;
   if (has_peers) {
-    compute_->Record(*gradients_ready_);
-    reduce_->Wait(*gradients_ready_);
-    reduce_->Run([this](StreamHandle stream) {
-      const std::span<float> sums = shard_.parameters.gradients_and_loss();
-      groups_.dense->AllReduce(sums.data(), std::ssize(sums), stream);
-    });
-    reduce_->Record(*gradients_reduced_);
+    compute.Record(*gradients_ready_);
+    stream(kReduce).Wait(*gradients_ready_);
+    Run<kAllReduce>(slot);
+    stream(kReduce).Record(*gradients_reduced_);
   }
+  compute.Wait(*slot.sorted);
+  // The next batch misses exactly this update, however the streams are timed.
+  if (looks_ahead) compute.Wait(*next->looked_up);
+  Run<kUpdateTables>(slot);
+  if (has_peers) compute.Wait(*gradients_reduced_);
+  Run<kUpdateDense>(slot);
+  compute.Record(*slot.done);
 
-  compute_->Wait(*slot.sorted);
-  compute_->Run([this, &slot](StreamHandle stream) {
-    embeddings_.Update(slot.sparse, config_.sparse_optimizer.At(slot.step + 1), stream);
-  });
-
-  if (has_peers) compute_->Wait(*gradients_reduced_);
-  compute_->Run([this, &slot](StreamHandle stream) {
-    shard_.parameters.Update(config_.dense_optimizer.At(slot.step + 1), stream);
-    device_.Copy(shard_.parameters.loss(), slot.results.data(), sizeof(float), stream);
-  });
+  const int64_t interval = slot.sync_schedule.interval;
+  if (shard_.sync && interval > 0 && slot.step % interval == 0)
+    shard_.sync->Sync(slot.step, compute);
 }
 
 void Stages::Score(BatchSlot& slot) {
-  compute_->Run([this, &slot](StreamHandle stream) {
-    const int64_t rows = slot.batch.size;
-    if (rows == 0) return;
-    const float* logits =
-        shard_.model->Forward(slot.dense.features(rows), embeddings_.Pooled(rows), stream);
-    device_.Copy(logits, slot.results.data(), rows * sizeof(float), stream);
-  });
+  LookUp(slot);
+  Run<kPredict>(slot);
+  stream(kCompute).Record(*slot.done);
 }
 
-// Depends on nothing but the slot's address and its number of rows, so that it can be replayed.
-void Stages::ForwardAndBackward(const BatchSlot& slot, StreamHandle stream) {
-  const int64_t rows = slot.batch.size;
-  if (rows == 0) {
-    const std::span<float> sums = shard_.parameters.gradients_and_loss();
-    device_.Zero(sums.data(), sums.size_bytes(), stream);
-    return;
+// Scoring takes the copy of the batch last trained, and so spares one that was looked up early.
+void Stages::LookUp(BatchSlot& slot) {
+  if (slot.is_looked_up_early) {
+    pooled_copy_ = slot.pooled_copy;
+  } else {
+    slot.pooled_copy = pooled_copy_;
   }
-  Model& model = *shard_.model;
-  const float* logits = model.Forward(slot.dense.features(rows), embeddings_.Pooled(rows), stream);
-  const Matrix gradients = {logit_gradients_.data<float>(), rows, 1, 1};
-  device_.kernels().WeightedLogisticLoss(logits, slot.dense.labels(), slot.dense.loss_weights(),
-                                         rows, gradients.data, shard_.parameters.loss(), stream);
-  model.Backward(gradients, embeddings_.Gradients(rows), stream);
+  if (in_step_router_) in_step_router_->Prepare(slot, stream(kCompute));
+  stream(kCompute).Wait(*slot.exchanged);
+  Run<kLookUp>(slot);
+}
+
+void Stages::LookUpEarly(BatchSlot& next) {
+  next.is_looked_up_early = true;
+  next.pooled_copy = 1 - pooled_copy_;
+  stream(kCompute).Record(*tables_updated_);
+  stream(kLookup).Wait(*tables_updated_);
+  stream(kLookup).Wait(*next.exchanged);
+  Run<kLookUpEarly>(next);
+  stream(kLookup).Record(*next.looked_up);
 }
 
 }  // namespace tessera

@@ -4,9 +4,14 @@
 
 namespace tessera {
 
-Schedule ScheduleFor(bool is_pipelined, const Device& device) {
-  if (!is_pipelined) return {};
-  return {.loading = 1, .sending = 1, .trailing = device.IsDiscrete() ? 1U : 0U};
+Schedule ScheduleFor(const PipelineConfig& pipeline, const Device& device) {
+  if (pipeline.kind == PipelineKind::kBase) return {.prepares_in_step = pipeline.prepares_in_step};
+  // Ids travel one step before their lookup, unless they are prepared only just in time for it.
+  const size_t lookup_lead = pipeline.kind == PipelineKind::kSemiSync ? 1 : 0;
+  return {.loading = 1,
+          .sending = lookup_lead + (pipeline.prepares_in_step ? 0 : 1),
+          .trailing = device.IsDiscrete() ? 1U : 0U,
+          .prepares_in_step = pipeline.prepares_in_step};
 }
 
 StepLoop::StepLoop(Stages& stages, Pass pass, Schedule schedule, BatchLoader loader,
@@ -15,11 +20,16 @@ StepLoop::StepLoop(Stages& stages, Pass pass, Schedule schedule, BatchLoader loa
       pass_(pass),
       schedule_(schedule),
       finish_(std::move(finish)),
-      feeder_(std::move(loader), slots) {}
+      loader_(std::move(loader)),
+      feeder_(
+          [this](BatchSlot& slot) {
+            return loader_.Read(slot) && (schedule_.prepares_in_step || loader_.Prepare(slot));
+          },
+          slots) {}
 
 bool StepLoop::Step() {
   while (sent_.size() <= schedule_.sending) {
-    BatchSlot* slot = feeder_.Next();
+    BatchSlot* slot = NextPrepared();
     if (slot == nullptr) break;
     stages_.SendIds(*slot, pass_);
     sent_.push_back(slot);
@@ -28,11 +38,22 @@ bool StepLoop::Step() {
     Drain();
     return false;
   }
-  stages_.Compute(*sent_.front(), pass_);
+  if (pass_ == Pass::kTrain) {
+    stages_.Train(*sent_.front(), sent_.size() > 1 ? sent_[1] : nullptr);
+  } else {
+    stages_.Score(*sent_.front());
+  }
   computing_.push_back(sent_.front());
   sent_.erase(sent_.begin());
   FinishAllBut(schedule_.trailing);
   return true;
+}
+
+BatchSlot* StepLoop::NextPrepared() {
+  if (is_stopped_) return nullptr;
+  BatchSlot* slot = feeder_.Next();
+  is_stopped_ = slot != nullptr && schedule_.prepares_in_step && !loader_.Prepare(*slot);
+  return is_stopped_ ? nullptr : slot;
 }
 
 void StepLoop::FinishAllBut(size_t count) {

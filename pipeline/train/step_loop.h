@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "pipeline/train/batch_loader.h"
 #include "pipeline/train/batch_slot.h"
 #include "pipeline/train/feeder.h"
 #include "pipeline/train/stages.h"
@@ -16,11 +17,13 @@ struct Schedule {
   size_t loading = 0;   // Batches that load while another computes.
   size_t sending = 0;   // Batches whose ids travel while another computes.
   size_t trailing = 0;  // Batches that the host leaves unfinished, to enqueue the next one.
+  // Whether the loader's thread only reads, and the step's thread prepares what it has read.
+  bool prepares_in_step = false;
 
   size_t slots() const { return 1 + loading + sending + trailing; }
 };
 
-Schedule ScheduleFor(bool is_pipelined, const Device& device);
+Schedule ScheduleFor(const PipelineConfig& pipeline, const Device& device);
 
 // The one step loop, for training and scoring, on every device.
 class StepLoop {
@@ -38,6 +41,7 @@ class StepLoop {
   void Drain() { FinishAllBut(0); }
 
  private:
+  BatchSlot* NextPrepared();
   void FinishAllBut(size_t count);
 
   Stages& stages_;
@@ -47,6 +51,8 @@ class StepLoop {
   // Oldest first.
   std::vector<BatchSlot*> sent_;
   std::vector<BatchSlot*> computing_;
+  BatchLoader loader_;
+  bool is_stopped_ = false;
   Feeder feeder_;
 };
 

@@ -9,6 +9,7 @@
 #include <memory>
 #include <stdexcept>
 
+#include "pipeline/data/postproc.h"
 #include "pipeline/train/metrics.h"
 #include "pipeline/train/shared_files.h"
 #include "pipeline/train/weights_file.h"
@@ -28,8 +29,8 @@ RankTrainer::RankTrainer(const v1::Assignment& assignment, const JobConfig& conf
       train_data_(OpenSplit(Split::kTrain)),
       eval_data_(job_.data().eval().empty() ? std::nullopt
                                             : std::optional(OpenSplit(Split::kEval))),
-      shard_(device_, config),
-      schedule_(ScheduleFor(config.is_pipelined, device_)),
+      shard_(device_, config, groups_.peers),
+      schedule_(ScheduleFor(config.pipeline, device_)),
       train_slots_(NewBatchSlots(schedule_.slots(), device_, shard_, config)),
       eval_slots_(NewBatchSlots(eval_data_ ? schedule_.slots() : 0, device_, shard_, config)),
       stages_(device_, groups_, config, shard_) {}
@@ -45,14 +46,23 @@ v1::Progress RankTrainer::Run() {
   }
   if (!Train()) return log_.progress();
 
-  // The export comes first, so that a fault in the held-out data costs no training.
-  if (job_.export_().enabled()) {
-    log_.SetPhase(v1::Progress::EXPORTING);
-    SaveWeights(folder / "export" / "model.safetensors", shard_.StateDict(), device_, stream,
-                *groups_.control);
-  }
-  if (Evaluate()) log_.SetPhase(v1::Progress::FINISHED);
+  shard_.WithWholeModel(log_.progress().step(), stream, [&] {
+    // The export comes first, so that a fault in the held-out data costs no training.
+    if (job_.export_().enabled()) {
+      log_.SetPhase(v1::Progress::EXPORTING);
+      SaveWeights(folder / "export" / "model.safetensors", shard_.StateDict(), config_.topology,
+                  device_, stream, *groups_.control);
+    }
+    if (Evaluate()) log_.SetPhase(v1::Progress::FINISHED);
+  });
   return log_.progress();
+}
+
+Wishes RankTrainer::OwnWishes() const {
+  const v1::SyncSchedule requested = control_.RequestedSyncSchedule();
+  const int64_t interval = requested.revision() > 0 ? requested.interval_batches()
+                                                    : job_.parallel().sync_interval_batches();
+  return {.stop = control_.StopRequested(), .sync_schedule = {requested.revision(), interval}};
 }
 
 Dataset RankTrainer::OpenSplit(Split split) {
@@ -65,18 +75,21 @@ Dataset RankTrainer::OpenSplit(Split split) {
 BatchLoader RankTrainer::NewLoader(const Dataset& dataset, Pass pass, int64_t steps) {
   const ReadPlan plan = {.batch_size = config_.batch_size,
                          .end_step = steps,
-                         .rank = config_.rank,
-                         .world_size = config_.tiling.world_size,
+                         .rank = config_.topology.rank,
+                         .world_size = config_.topology.world_size(),
                          .shuffle = pass == Pass::kTrain && job_.data().shuffle(),
                          .seed = config_.seed,
                          .threads = reader_threads_};
   const auto reader = std::make_shared<BatchReader>(dataset, plan);
-  return BatchLoader({.read = [reader](Batch& batch) { reader->Next(batch); },
-                      .steps = steps,
-                      .steps_per_pass = StepsPerPass(dataset),
-                      .max_bad_rows = job_.data().max_bad_rows(),
-                      .stop_requested = [this] { return control_.StopRequested(); }},
-                     shard_.route, pass == Pass::kTrain ? *groups_.sizes : *groups_.control);
+  const auto postproc = std::make_shared<Postproc>(dataset);
+  const BatchSource source = {.read = [reader](Batch& batch) { reader->Next(batch); },
+                              .preprocess = [postproc](Batch& batch) { postproc->Run(batch); },
+                              .steps = steps,
+                              .steps_per_pass = StepsPerPass(dataset),
+                              .max_bad_rows = job_.data().max_bad_rows(),
+                              .wishes = [this] { return OwnWishes(); }};
+  return {source, shard_, config_.topology,
+          pass == Pass::kTrain ? *groups_.sizes : *groups_.control};
 }
 
 int64_t RankTrainer::StepsPerPass(const Dataset& dataset) const {
@@ -101,7 +114,13 @@ void RankTrainer::FinishTrainingStep(const BatchSlot& slot) {
                     "features with log1p or standardize.",
                     std::isnan(loss) ? "NaN" : "infinite", slot.step + 1));
   }
+  if (shard_.sync) log_.SetSyncs(slot.step, slot.sync_schedule, shard_.sync->stats());
   log_.AddStep(slot.totals, loss);
+  if (slot.step + 1 == std::min(config_.trace_steps, TotalSteps())) {
+    const int rank = config_.topology.rank;
+    const std::filesystem::path folder = assignment_.out_dir();
+    stages_.trace().Write(folder / fmt::format("trace-rank-{}.json", rank), rank);
+  }
 }
 
 bool RankTrainer::Train() {
@@ -111,10 +130,10 @@ bool RankTrainer::Train() {
   StepLoop loop(stages_, Pass::kTrain, schedule_, NewLoader(train_data_, Pass::kTrain, total_steps),
                 train_slots_, [this](const BatchSlot& slot) { FinishTrainingStep(slot); });
   for (int64_t step = 1; loop.Step(); ++step) {
-    if (eval_every == 0 || step % eval_every != 0 || step == total_steps) continue;
+    if (!eval_data_ || eval_every == 0 || step % eval_every != 0 || step == total_steps) continue;
     loop.Drain();
     // A stop that cuts this short reaches training's own loader within a few steps.
-    Evaluate();
+    shard_.WithWholeModel(step, stages_.compute_stream(), [this] { Evaluate(); });
     log_.SetPhase(v1::Progress::TRAINING);
   }
   return log_.progress().step() == total_steps;

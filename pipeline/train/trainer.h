@@ -29,6 +29,7 @@ class RankTrainer {
   BatchLoader NewLoader(const Dataset& dataset, Pass pass, int64_t steps);
   int64_t StepsPerPass(const Dataset& dataset) const;
   int64_t TotalSteps() const;
+  Wishes OwnWishes() const;
   void FinishTrainingStep(const BatchSlot& slot);
   // Both are false if the job was stopped.
   bool Train();

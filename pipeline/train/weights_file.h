@@ -17,9 +17,9 @@ namespace tessera {
 void LoadWeights(const std::filesystem::path& path, const std::vector<ShardedTensor>& tensors,
                  Device& device, Stream& stream);
 
-// Every rank calls it, and rank 0 writes. The file appears whole or not at all, and never with a
-// value that is not finite.
+// Every rank calls it, and rank 0 writes the first replica's weights. The file appears whole or not
+// at all, and never with a value that is not finite.
 void SaveWeights(const std::filesystem::path& path, std::vector<ShardedTensor> tensors,
-                 Device& device, Stream& stream, Communicator& host_group);
+                 const Topology& topology, Device& device, Stream& stream, Communicator& everyone);
 
 }  // namespace tessera

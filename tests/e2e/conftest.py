@@ -1,9 +1,12 @@
+import copy
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
 from tests.e2e.cluster import Cluster, tessera
+from tests.e2e.two_hosts import on, two_hosts
+from tests.reference.parity import run_spec, run_trial, write_inputs
 
 
 @pytest.fixture(scope="session")
@@ -29,3 +32,35 @@ def small_job(tmp_path_factory: pytest.TempPathFactory) -> Path:
     sizes = ["--samples=2000", "--eval-samples=500", "--batch-size=100", "--table-rows=500,100,20"]
     tessera("synth", "--out", folder, *sizes)
     return folder / "job.yaml"
+
+
+@pytest.fixture(scope="module")
+def pool() -> Iterator[Cluster]:
+    with two_hosts() as running:
+        yield running
+
+
+@pytest.fixture
+def matches(pool, tmp_path):
+    """Runs a job, asserts that every tensor matches the reference, and returns the trial."""
+
+    def check(job, workers, write=write_inputs):
+        trial = run_trial(job, tmp_path, on(pool, workers), write)
+        assert trial.problems() == []
+        assert len(trial.output.job["workers"]) == workers
+        return trial
+
+    return check
+
+
+@pytest.fixture
+def run(pool, tmp_path_factory):
+    """Runs a spec, with the given fields of its sections replaced."""
+
+    def run_changed(spec, workers, **sections):
+        spec = copy.deepcopy(spec)
+        for name, value in sections.items():
+            spec[name] = spec.get(name, {}) | value if isinstance(value, dict) else value
+        return run_spec(spec, tmp_path_factory.mktemp("job"), on(pool, workers))
+
+    return run_changed

@@ -6,7 +6,6 @@ from dataclasses import replace
 import pytest
 import torch
 
-from tests.e2e.two_hosts import on, two_hosts
 from tests.reference import compare
 from tests.reference.cases import (
     DENSE_OPTIMIZERS,
@@ -19,26 +18,6 @@ from tests.reference.cases import (
     with_half_tables,
 )
 from tests.reference.job import Feature, Optimizer, Table
-from tests.reference.parity import run_trial
-
-
-@pytest.fixture(scope="module")
-def pool():
-    with two_hosts() as cluster:
-        yield cluster
-
-
-@pytest.fixture
-def matches(pool, tmp_path):
-    """Runs a job, asserts that every tensor matches the reference, and returns the trial."""
-
-    def check(job, workers):
-        trial = run_trial(job, tmp_path, on(pool, workers))
-        assert trial.problems() == []
-        assert len(trial.output.job["workers"]) == workers
-        return trial
-
-    return check
 
 
 def sizes(tiles, axis):

@@ -1,14 +1,13 @@
 """What must not change a job's result: reruns, the pipeline, evaluation and the worker count."""
 
-import copy
 import math
 from dataclasses import replace
 
 import pytest
 import torch
-from sklearn import metrics
 
-from tests.e2e.two_hosts import on, two_hosts
+from tests.e2e.parity_checks import assert_same_bits, expected_metrics
+from tests.e2e.two_hosts import on
 from tests.reference import tensor_file
 from tests.reference.cases import (
     as_dcn_v2,
@@ -19,35 +18,11 @@ from tests.reference.cases import (
     with_half_tables,
 )
 from tests.reference.job import Feature, Optimizer, Table
-from tests.reference.parity import run_spec, run_trial, write_inputs
+from tests.reference.parity import run_trial, write_inputs
 from tests.reference.samples import random_samples, write_tsv
 from tests.reference.trainer import Trainer
 
 JOB = shared_and_weighted(every_sharding("adam", "adam"))
-
-
-@pytest.fixture(scope="module")
-def pool():
-    with two_hosts() as cluster:
-        yield cluster
-
-
-@pytest.fixture
-def run(pool, tmp_path_factory):
-    """Runs a spec, with the given fields of its sections replaced."""
-
-    def run_changed(spec, workers, **sections):
-        spec = copy.deepcopy(spec)
-        for name, value in sections.items():
-            spec[name] = spec.get(name, {}) | value if isinstance(value, dict) else value
-        return run_spec(spec, tmp_path_factory.mktemp("job"), on(pool, workers))
-
-    return run_changed
-
-
-def assert_same_bits(left, right):
-    assert left.losses == right.losses
-    assert left.export.read_bytes() == right.export.read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -107,22 +82,6 @@ def test_an_export_starts_the_next_job(run, tmp_path):
     first = run(spec, 4, train={"max_steps": 10})
     second = run(spec, 4, train={"max_steps": 10}, init={"weights": str(first.export)})
     assert second.export.read_bytes() == run(spec, 4).export.read_bytes()
-
-
-def expected_metrics(job, weights, samples):
-    logits = Trainer(job, weights, torch.float64).logits(samples).detach()
-    # Equal rows must tie, whatever their place in the matrix product.
-    scores = logits.sigmoid().round(decimals=12).numpy()
-    labels, weights = samples.labels.double().numpy(), samples.weights.double().numpy()
-    log_loss = metrics.log_loss(labels, scores, sample_weight=weights)
-    rate = labels @ weights / weights.sum()
-    constant_loss = metrics.log_loss(labels, [rate] * len(labels), sample_weight=weights)
-    return {
-        "auc": metrics.roc_auc_score(labels, scores, sample_weight=weights),
-        "log_loss": log_loss,
-        "normalized_entropy": log_loss / constant_loss,
-        "calibration": scores @ weights / (labels @ weights),
-    }
 
 
 @pytest.mark.parametrize(("sample_weights", "workers"), [(False, 1), (True, 3)])

@@ -1,13 +1,22 @@
 """The reference and the comparison themselves: honest rounding passes, and small faults do not."""
 
 from dataclasses import replace
+from itertools import combinations
 
 import pytest
 import safetensors.torch
 import torch
 
 from tests.reference import compare, model, tensor_file
-from tests.reference.cases import SPARSE_OPTIMIZERS, every_sharding, in_bf16, with_half_tables
+from tests.reference.cases import (
+    SPARSE_OPTIMIZERS,
+    every_sharding,
+    in_bf16,
+    scheduled,
+    semi_sync,
+    with_half_tables,
+    with_moment_scaling,
+)
 from tests.reference.samples import random_samples
 from tests.reference.trainer import Trainer
 
@@ -71,6 +80,36 @@ def test_the_comparison_for_16_bits_catches_updates_a_fifth_too_small(job):
     assert comparison.reduced_failures(comparison.train(job)) == set()
     found = comparison.train(replace(job, sparse=replace(job.sparse, lr=job.sparse.lr * 0.8)))
     assert comparison.reduced_failures(found) >= {table.key for table in job.tables}
+
+
+def test_no_two_schedules_come_within_a_hundred_allowances_of_each_other():
+    job = every_sharding("adagrad")
+    one, contiguous, interleaved = [[0]], [[0, 1], [2, 3]], [[0, 2], [1, 3]]
+    schedules = {
+        "plain": (job, one),
+        "interval 1": (job, contiguous),
+        "interleaved": (job, interleaved),
+        "interval 3": (scheduled(job, sync_interval_batches=3), contiguous),
+        "interval 4": (scheduled(job, sync_interval_batches=4), contiguous),
+        "no sync": (scheduled(job, sync_interval_batches=0), contiguous),
+        "moment scaling": (with_moment_scaling(job), contiguous),
+        "semi_sync": (semi_sync(job), one),
+        "semi_sync from batch 1": (semi_sync(job, start_batch=1), one),
+        "stashed gradients": (semi_sync(job, stash_gradients=True), one),
+        "semi_sync with replicas": (semi_sync(job), contiguous),
+    }
+    samples, initial = random_samples(job, 0), model.random_weights(job, 0)
+    results = {
+        name: [
+            Trainer(schedule, initial, dtype, replica_ranks=ranks).train(samples).weights
+            for dtype in (torch.float64, torch.float32)
+        ]
+        for name, (schedule, ranks) in schedules.items()
+    }
+    tables = {table.key for table in job.tables}
+    for left, right in combinations(results, 2):
+        for each in compare.compare_float32(results[left][0], initial, *results[right]):
+            assert each.name not in tables or each.error > 100 * each.allowed, (left, right)
 
 
 @pytest.mark.parametrize("dtype", model.STORAGE)

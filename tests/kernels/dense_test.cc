@@ -222,7 +222,8 @@ TEST_CASE("UpdateDense matches the reference over several steps", "[dense]") {
     for (const int64_t size : {int64_t{0}, int64_t{1}, int64_t{19}, Scaled(40'003, 1027)}) {
       CAPTURE(kind, size);
       RunTrials(1, [&](Trial& trial) {
-        const reference::Optimizer optimizer{.kind = kind};
+        // The scale is only for tables, and the reference ignores it here.
+        const reference::Optimizer optimizer{.kind = kind, .gradient_scale = 3};
         const StateWidths state = StateWidthsOf(kind, size);
         Operand parameters = Operand::RandomVector(trial, size);
         Operand first = Operand::Vector(std::vector<float>(state.first));

@@ -39,7 +39,9 @@ DeviceBatch::DeviceBatch(std::vector<TileView> tiles,
                      .ids_before = id_count,
                      .pooled_offset = bags.place.offset,
                      .pooled_stride = bags.place.stride,
-                     .tile = bags.tile});
+                     .tile = bags.tile,
+ .processor = bags.processor,
+ .processor_inputs = Upload(bags.processor_inputs, shift, floats_)});
     bag_count += bags.size();
     id_count += std::ssize(bags.ids);
   }

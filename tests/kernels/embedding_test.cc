@@ -2,7 +2,6 @@
 // other rows exactly as they were.
 
 #include <algorithm>
-#include <array>
 #include <catch2/catch_test_macros.hpp>
 #include <cmath>
 #include <numeric>
@@ -12,33 +11,6 @@
 
 namespace tessera {
 namespace {
-
-constexpr std::array kDtypes = {Dtype::kFp32, Dtype::kFp16, Dtype::kBf16};
-constexpr std::array kOptimizers = {OptimizerKind::kSgd, OptimizerKind::kAdagrad,
-                                    OptimizerKind::kRowwiseAdagrad, OptimizerKind::kAdam};
-
-TileShape RandomShape(Trial& trial) {
-  return {.rows = trial.OneOf({0, 1, 2, 3, 17, 64, 100, 257}),
-          .width = static_cast<int32_t>(trial.OneOf({1, 2, 3, 4, 8, 16, 17, 31, 64, 128, 130})),
-          .dtype = kDtypes[trial.Integer(0, 2)],
-          .replicated = trial.OneIn(4),
-          .first_row = trial.OneOf({0, 7, int64_t{5} << 32}),
-          .first_column = static_cast<int32_t>(trial.OneOf({0, 3, 64})),
-          .table_key = static_cast<uint64_t>(trial.Integer(0, int64_t{1} << 62))};
-}
-
-// Gives each tile up to three segments, some without bags or without ids.
-void DrawRandomBatch(Trial& trial, Tables& tables) {
-  tables.ClearBags();
-  for (int32_t tile = 0; tile < tables.size(); ++tile) {
-    for (int64_t left = trial.Integer(0, 3); left > 0; --left) {
-      tables.AddBags(tile, {.bags = trial.OneOf({0, 1, 5, Scaled(70, 12)}),
-                            .max_length = trial.OneOf({0, 1, 4, 40}),
-                            .weighted = trial.OneIn(2),
-                            .hot_percent = trial.OneOf({0, 0, 50})});
-    }
-  }
-}
 
 // One bag for each of `ids`.
 reference::Bags OneHot(int32_t tile, const std::vector<int64_t>& ids) {
@@ -89,6 +61,22 @@ TEST_CASE("Every optimizer trains every dtype over several steps", "[embedding]"
         tables.CheckPool();
         tables.CheckUpdate(step);
       }
+    });
+  }
+}
+
+TEST_CASE("Gradients are scaled, but not those of replicated tiles", "[embedding]") {
+  for (const OptimizerKind kind : kOptimizers) {
+    CAPTURE(kind);
+    RunTrials(1, [&](Trial& trial) {
+      Tables tables(trial, {.kind = kind, .gradient_scale = 3},
+                    {{.rows = 9, .width = 136},
+                     {.rows = 9, .width = 35, .dtype = Dtype::kBf16},
+                     {.rows = 9, .width = 12, .replicated = true}});
+      for (int32_t tile = 0; tile < tables.size(); ++tile) {
+        tables.AddBags(tile, {.bags = 25, .min_length = 4, .max_length = 6, .hot_percent = 80});
+      }
+      tables.CheckUpdate(2);
     });
   }
 }

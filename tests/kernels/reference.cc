@@ -38,6 +38,10 @@ Bounded MovingAverage(Bounded old, Bounded sample, double beta) {
   return Rounded(beta) * old + Rounded(1 - beta) * sample;
 }
 
+Bounded DecayExponent(const TrainedWeights& decay, float input) {
+  return Elementary(std::exp(double{decay.parameters[0]})) * Bounded{-input};
+}
+
 }  // namespace
 
 OptimizerStep Optimizer::At(int64_t step) const {
@@ -45,6 +49,7 @@ OptimizerStep Optimizer::At(int64_t step) const {
           .step = step,
           .lr = static_cast<float>(lr),
           .eps = static_cast<float>(eps),
+          .gradient_scale = gradient_scale,
           .beta1 = static_cast<float>(beta1),
           .beta2 = static_cast<float>(beta2),
           .one_minus_beta1 = static_cast<float>(1 - beta1),
@@ -123,6 +128,37 @@ void Update(const Optimizer& optimizer, int64_t step, std::span<const Bounded> g
       direction = unbiased_mean / (Sqrt(unbiased_square) + eps);
     }
     row.weights[column] = row.weights[column] - Rounded(optimizer.lr) * direction;
+  }
+}
+
+Bounded ProcessedWeight(const TrainedWeights& processor, float input) {
+  if (processor.kind == ProcessorKind::kPositionWeights) {
+    return {processor.parameters.at(std::lround(input))};
+  }
+  const Bounded exponent = DecayExponent(processor, input);
+  const double weight = std::exp(exponent.value);
+  return Elementary(weight, std::exp(exponent.value + exponent.error) - weight);
+}
+
+void AddProcessorGradients(const TrainedWeights& processor, const Bags& bags,
+                           const TableReader& table, int64_t width,
+                           std::span<const float> pooled_gradients, std::span<Sum> gradients) {
+  for (int64_t bag = 0; bag < bags.size(); ++bag) {
+    const auto gradient = pooled_gradients.subspan(bags.place.offset + bag * bags.place.stride);
+    for (int64_t index = bags.offsets[bag]; index < bags.offsets[bag + 1]; ++index) {
+      Sum dot;
+      for (int64_t column = 0; column < width; ++column) {
+        dot.AddProduct(table(bags.ids[index], column), gradient[column]);
+      }
+      const float input = bags.processor_inputs[index];
+      if (processor.kind == ProcessorKind::kPositionWeights) {
+        gradients[std::lround(input)].Add(dot.Total());
+      } else {
+        // The exponent is its own derivative.
+        const Bounded slope = DecayExponent(processor, input) * ProcessedWeight(processor, input);
+        gradients[0].Add(dot.Total() * slope);
+      }
+    }
   }
 }
 

@@ -37,6 +37,8 @@ struct Bags {
   std::vector<int64_t> ids;
   std::vector<float> weights;
   Block place;
+  int32_t processor = -1;
+  std::vector<float> processor_inputs;
 
   int64_t size() const { return std::ssize(offsets) - 1; }
   double Weight(int64_t index) const { return weights.empty() ? 1 : weights[index]; }
@@ -49,6 +51,7 @@ struct Optimizer {
   double eps = 1e-3;
   double beta1 = 0.9;
   double beta2 = 0.999;
+  float gradient_scale = 1;
 
   // The same settings, as the kernels take them.
   OptimizerStep At(int64_t step) const;
@@ -60,6 +63,11 @@ struct Row {
   std::vector<Bounded> second_state;
 };
 
+struct TrainedWeights {
+  ProcessorKind kind = ProcessorKind::kPositionWeights;
+  std::vector<float> parameters;
+};
+
 using RowGradients = std::map<int64_t, std::vector<Bounded>>;
 using TableReader = std::function<double(int64_t row, int64_t column)>;
 
@@ -68,6 +76,12 @@ void Pool(const Bags& bags, const TableReader& table, int64_t width, std::span<B
 RowGradients SumGradients(std::span<const Bags> segments, int32_t tile, int64_t width,
                           std::span<const Bounded> pooled_gradients);
 void Update(const Optimizer& optimizer, int64_t step, std::span<const Bounded> gradient, Row& row);
+
+Bounded ProcessedWeight(const TrainedWeights& processor, float input);
+// Adds the segment's share of each parameter's gradient.
+void AddProcessorGradients(const TrainedWeights& processor, const Bags& bags,
+                           const TableReader& table, int64_t width,
+                           std::span<const float> pooled_gradients, std::span<Sum> gradients);
 
 void SumBlocks(std::span<const BlockSum> sums, std::span<const Block> sources, int64_t rows,
                std::span<Bounded> buffer);

@@ -18,22 +18,22 @@ float StoredAs(double value, uint32_t random) {
   return ToFloat(RoundStochastic<T>(static_cast<float>(value), random));
 }
 
-// What a table may hold once `weight` is stored. With the random bits fixed, rounding keeps order,
-// so the ends of the interval map to the ends.
-Bounded Stored(Bounded weight, Dtype dtype, uint32_t random) {
-  if (dtype == Dtype::kFp32) return weight;
-  const auto store = dtype == Dtype::kFp16 ? StoredAs<Fp16> : StoredAs<Bf16>;
-  const double low = store(weight.value - weight.error, random);
-  const double high = store(weight.value + weight.error, random);
-  return {(low + high) / 2, (high - low) / 2};
-}
-
 std::vector<Bounded> ExactRow(std::span<const float> values, int64_t slot, int64_t width) {
   return Exactly(values.subspan(slot * width, width));
 }
 
 void SetRow(const std::vector<Bounded>& row, int64_t slot, std::vector<Bounded>& rows) {
   std::ranges::copy(row, rows.begin() + slot * std::ssize(row));
+}
+
+reference::RowGradients Times(reference::RowGradients gradients, float scale) {
+  if (scale == 1) return gradients;
+  for (auto& [row, gradient] : gradients) {
+    for (Bounded& value : gradient) {
+      value = value * Bounded{scale};
+    }
+  }
+  return gradients;
 }
 
 // Rows with a gradient must have been updated. All others must be exactly as they were.
@@ -51,10 +51,8 @@ void RequireUpdated(const DeviceTile& tile, const reference::Optimizer& optimize
                        ExactRow(before.first_state, slot, state.first),
                        ExactRow(before.second_state, slot, state.second)};
     reference::Update(optimizer, step, gradient, row);
-    const uint64_t key = DeriveKey(DeriveKey(~shape.table_key, step), shape.first_row + row_number);
     for (int32_t column = 0; column < shape.width; ++column) {
-      const uint32_t random = RandomBits(key, shape.first_column + column);
-      row.weights[column] = Stored(row.weights[column], shape.dtype, random);
+      row.weights[column] = StoredWeight(row.weights[column], shape, step, row_number, column);
     }
     SetRow(row.weights, slot, weights);
     SetRow(row.first_state, slot, first_state);
@@ -166,7 +164,8 @@ void Tables::CheckUpdate(int64_t step, Operand gradients) {
     const reference::RowGradients none;
     const reference::RowGradients sums =
         reference::SumGradients(segments_, index, shape.width, gradients.expected().memory);
-    const reference::RowGradients& applied = shape.replicated ? none : sums;
+    const reference::RowGradients applied =
+        shape.replicated ? none : Times(sums, optimizer_.gradient_scale);
     const reference::RowGradients& kept = shape.replicated ? sums : none;
     RequireUpdated(tile, optimizer_, step, applied, before[index], between[index]);
     RequireKept(tile, kept, between[index]);
@@ -190,6 +189,40 @@ std::vector<TileContents> Tables::ReadAll() const {
   std::ranges::transform(tiles_, contents.begin(),
                          [&](const DeviceTile& tile) { return tile.Read(trial_); });
   return contents;
+}
+
+TileShape RandomShape(Trial& trial) {
+  return {.rows = trial.OneOf({0, 1, 2, 3, 17, 64, 100, 257}),
+          .width = static_cast<int32_t>(trial.OneOf({1, 2, 3, 4, 8, 16, 17, 31, 64, 128, 130})),
+          .dtype = kDtypes[trial.Integer(0, 2)],
+          .replicated = trial.OneIn(4),
+          .first_row = trial.OneOf({0, 7, int64_t{5} << 32}),
+          .first_column = static_cast<int32_t>(trial.OneOf({0, 3, 64})),
+          .table_key = static_cast<uint64_t>(trial.Integer(0, int64_t{1} << 62))};
+}
+
+void DrawRandomBatch(Trial& trial, Tables& tables) {
+  tables.ClearBags();
+  for (int32_t tile = 0; tile < tables.size(); ++tile) {
+    for (int64_t left = trial.Integer(0, 3); left > 0; --left) {
+      tables.AddBags(tile, {.bags = trial.OneOf({0, 1, 5, Scaled(70, 12)}),
+                            .max_length = trial.OneOf({0, 1, 4, 40}),
+                            .weighted = trial.OneIn(2),
+                            .hot_percent = trial.OneOf({0, 0, 50})});
+    }
+  }
+}
+
+// With the random bits fixed, rounding keeps order, so the ends of the interval map to the ends.
+Bounded StoredWeight(Bounded weight, const TileShape& shape, int64_t step, int64_t row,
+                     int32_t column) {
+  if (shape.dtype == Dtype::kFp32) return weight;
+  const uint64_t key = DeriveKey(DeriveKey(~shape.table_key, step), shape.first_row + row);
+  const uint32_t random = RandomBits(key, shape.first_column + column);
+  const auto store = shape.dtype == Dtype::kFp16 ? StoredAs<Fp16> : StoredAs<Bf16>;
+  const double low = store(weight.value - weight.error, random);
+  const double high = store(weight.value + weight.error, random);
+  return {(low + high) / 2, (high - low) / 2};
 }
 
 }  // namespace tessera

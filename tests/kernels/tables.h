@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -8,6 +9,10 @@
 #include "tests/kernels/trial.h"
 
 namespace tessera {
+
+inline constexpr std::array kDtypes = {Dtype::kFp32, Dtype::kFp16, Dtype::kBf16};
+inline constexpr std::array kOptimizers = {OptimizerKind::kSgd, OptimizerKind::kAdagrad,
+                                    OptimizerKind::kRowwiseAdagrad, OptimizerKind::kAdam};
 
 struct BagShape {
   int64_t bags = 0;
@@ -30,10 +35,14 @@ class Tables {
   DeviceTile& tile(int32_t index) { return tiles_[index]; }
   int32_t size() const { return static_cast<int32_t>(tiles_.size()); }
 
+  std::vector<TileView> Views() const;
+  std::vector<TileContents> ReadAll() const;
+
   // Segments must be added in the order of their tiles.
   void AddBags(int32_t tile, const BagShape& shape);
   void AddSegment(reference::Bags bags);
   void ClearBags();
+  std::vector<reference::Bags>& segments() { return segments_; }
 
   // Floats in the pooled buffer.
   int64_t pooled_size() const { return pooled_size_; }
@@ -45,8 +54,6 @@ class Tables {
 
  private:
   float Draw();
-  std::vector<TileView> Views() const;
-  std::vector<TileContents> ReadAll() const;
 
   Trial& trial_;
   reference::Optimizer optimizer_;
@@ -55,5 +62,14 @@ class Tables {
   std::vector<reference::Bags> segments_;
   int64_t pooled_size_ = 0;
 };
+
+TileShape RandomShape(Trial& trial);
+
+// Gives each tile up to three segments, some without bags or without ids.
+void DrawRandomBatch(Trial& trial, Tables& tables);
+
+// What an element of a tile may hold once `weight` is stored there at `step`.
+reference::Bounded StoredWeight(reference::Bounded weight, const TileShape& shape, int64_t step,
+                                int64_t row, int32_t column);
 
 }  // namespace tessera

@@ -1,6 +1,7 @@
 """Jobs that both the end-to-end tests and the GPU bundle's check run."""
 
 from dataclasses import replace
+from typing import Any
 
 from tests.reference.job import SHARDINGS, Feature, Job, Optimizer, Table
 
@@ -39,6 +40,44 @@ def shared_and_weighted(job: Job) -> Job:
     """Gives each table a second, weighted feature, listed after all the first ones."""
     seconds = [Feature(f"{table.name}_more", table, weighted=True) for table in job.tables]
     return replace(job, features=(*job.features, *seconds))
+
+
+def with_trained_weights(job: Job) -> Job:
+    """Adds four tables like each of the job's, for the kinds of trained weights.
+
+    The last is shared by all kinds and a plain feature. Bags are longer than the positions.
+    """
+    kinds: dict[str, dict[str, Any]] = {
+        "position": {"positions": 3},
+        "decay": {"half_life": 2.0},
+        "top": {"positions": 4, "top_k": 2},
+    }
+    features = list(job.features)
+    for table in job.tables:
+        shared = replace(table, name=f"{table.name}_shared")
+        features.append(Feature(f"{shared.name}_plain", shared))
+        for kind, settings in kinds.items():
+            own = replace(table, name=f"{table.name}_{kind}")
+            features.append(Feature(own.name, own, longest_bag=6, **settings))
+            features.append(Feature(f"{shared.name}_{kind}", shared, longest_bag=6, **settings))
+    return replace(job, features=tuple(features))
+
+
+def scheduled(job: Job, **parallel: Any) -> Job:
+    return replace(job, parallel=replace(job.parallel, **parallel))
+
+
+def replicated(job: Job, interval: int | None, layout: str = "contiguous", replicas: int = 2) -> Job:
+    return scheduled(job, replicas=replicas, sync_interval_batches=interval, replica_layout=layout)
+
+
+def semi_sync(job: Job, start_batch: int = 0, stash_gradients: bool = False) -> Job:
+    settings = {"start_batch": start_batch, "stash_gradients": stash_gradients}
+    return scheduled(job, pipeline="semi_sync", **settings)
+
+
+def with_moment_scaling(job: Job, scale: float | None = None) -> Job:
+    return replace(job, sparse=replace(job.sparse, moment_scaling=True, moment_scale=scale))
 
 
 def as_dcn_v2(job: Job) -> Job:

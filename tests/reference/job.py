@@ -1,6 +1,6 @@
 """A job, described once for both sides: the reference reads it, and Tessera gets its job file."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ SHARDINGS = (
     "data_parallel",
 )
 LIST_SEPARATOR = ","
+PROCESSORS = "sparse_arch.embedding_bag_collection._feature_processors"
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,30 @@ class Feature:
     table: Table
     weighted: bool = False
     longest_bag: int = 4
+    # Trained weights: for this many positions, or a decay that starts from this half-life.
+    positions: int = 0
+    half_life: float = 0
+    top_k: int = 0
+
+    @property
+    def position_key(self) -> str:
+        return f"{PROCESSORS}.{self.name}.position_weight"
+
+    @property
+    def rate_key(self) -> str:
+        return f"{PROCESSORS}.{self.name}.log_rate"
+
+    @property
+    def trained_transforms(self) -> list[dict[str, Any]]:
+        transforms: list[dict[str, Any]] = []
+        if self.positions:
+            transforms.append({"position_weights": {"max_length": self.positions}})
+        if self.top_k:
+            transforms.append({"top_k": {"k": self.top_k}})
+        if self.half_life:
+            decay = {"ages": f"{self.name}_age", "half_life": self.half_life}
+            transforms.append({"time_decay": decay})
+        return transforms
 
 
 @dataclass(frozen=True)
@@ -48,11 +73,28 @@ class Optimizer:
     eps: float | None = None
     beta1: float | None = None
     beta2: float | None = None
+    moment_scaling: bool | None = None
+    moment_scale: float | None = None
 
     def settings(self) -> dict[str, float]:
         fields = asdict(self)
         del fields["kind"]
         return {name: value for name, value in fields.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class Parallel:
+    replicas: int = 1
+    replica_layout: str = "contiguous"
+    sync_interval_batches: int | None = 1
+    pipeline: str = "sparse_dist"
+    start_batch: int = 0
+    stash_gradients: bool = False
+
+    def settings(self) -> dict[str, Any]:
+        """Defaults are left out of the job file, so that Tessera's own apply."""
+        defaults = asdict(Parallel())
+        return {name: value for name, value in asdict(self).items() if value != defaults[name]}
 
 
 @dataclass(frozen=True)
@@ -74,6 +116,7 @@ class Job:
     samples: int = 301
     sample_weights: bool = False
     dense_precision: str = "fp32"
+    parallel: Parallel = field(default_factory=Parallel)
 
     @property
     def tables(self) -> list[Table]:
@@ -110,6 +153,7 @@ class Job:
                 "max_steps": self.steps,
                 "dense_precision": self.dense_precision,
             },
+            "parallel": self.parallel.settings(),
         }
         if self.sample_weights:
             spec["data"]["weight"] = "weight"
@@ -120,11 +164,14 @@ class Job:
     def _feature_spec(self, feature: Feature, lists_as_text: bool) -> dict[str, Any]:
         embedding = asdict(feature.table)
         embedding["table"] = embedding.pop("name")
-        spec = {"columns": [feature.name], "embedding": {**embedding, "dim": self.dim}}
+        embedding["dim"] = self.dim
+        spec: dict[str, Any] = {"columns": [feature.name], "embedding": embedding}
         if lists_as_text:
             spec["separator"] = LIST_SEPARATOR
         if feature.weighted:
             spec["weights"] = f"{feature.name}_weight"
+        if feature.trained_transforms:
+            spec["transforms"] = feature.trained_transforms
         return spec
 
     def _model_spec(self) -> dict[str, Any]:

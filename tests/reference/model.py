@@ -73,6 +73,13 @@ def random_weights(job: Job, seed: int) -> Weights:
     for table in job.tables:
         values = uniform(generator, 1 / math.sqrt(job.dim), table.rows, job.dim)
         weights[table.key] = values.to(STORAGE[table.dtype])
+    for feature in job.features:
+        if feature.positions:
+            # Under top_k they start tied, so that training changes which ids are kept.
+            spread = 0 if feature.top_k else 0.5
+            weights[feature.position_key] = 1 + uniform(generator, spread, feature.positions)
+        if feature.half_life:
+            weights[feature.rate_key] = uniform(generator, 0.5, 1) - 1.5
     return weights
 
 

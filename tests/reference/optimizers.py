@@ -1,6 +1,8 @@
 """The optimizers: torch.optim's where it has them, FBGEMM's formulas otherwise."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -9,8 +11,14 @@ from tests.reference.job import Optimizer
 
 TABLE_DEFAULTS = {"lr": 0.01, "eps": 1e-8, "beta1": 0.9, "beta2": 0.999}
 
-# Applies a table's `.grad`, given the distinct rows that the batch named.
-TableUpdate = Callable[[Tensor], None]
+
+class TableUpdate(Protocol):
+    @property
+    def state(self) -> list[Tensor]:
+        """What a sync averages along with the weights."""
+
+    def __call__(self, rows: Tensor) -> None:
+        """Applies a table's `.grad`, given the distinct rows that the batch named."""
 
 
 def dense_optimizer(spec: Optimizer, parameters: list[Tensor]) -> torch.optim.Optimizer:
@@ -26,6 +34,17 @@ def dense_optimizer(spec: Optimizer, parameters: list[Tensor]) -> torch.optim.Op
     raise ValueError(f"{spec.kind} is not a dense optimizer")
 
 
+class WholeTable:
+    """Under SGD and Adagrad, a row without a gradient stays as it is anyway."""
+
+    def __init__(self, table: Tensor, spec: Optimizer) -> None:
+        self.optimizer = dense_optimizer(spec, [table])
+        self.state = [self.optimizer.state[table]["sum"]] if spec.kind == "adagrad" else []
+
+    def __call__(self, rows: Tensor) -> None:
+        self.optimizer.step()
+
+
 class RowwiseAdagrad:
     """One accumulator for each row of each slice of columns."""
 
@@ -33,6 +52,7 @@ class RowwiseAdagrad:
         self.table = table
         self.settings = settings
         self.sums = {columns: table.new_zeros(len(table), 1) for columns in slices}
+        self.state = list(self.sums.values())
 
     def __call__(self, rows: Tensor) -> None:
         assert self.table.grad is not None
@@ -52,6 +72,7 @@ class LazyAdam:
         self.settings = settings
         self.first = torch.zeros_like(table)
         self.second = torch.zeros_like(table)
+        self.state = [self.first, self.second]
         self.step = 0
 
     def __call__(self, rows: Tensor) -> None:
@@ -66,12 +87,14 @@ class LazyAdam:
         self.table[rows] -= self.settings["lr"] * first / (second.sqrt() + self.settings["eps"])
 
 
-def table_update(spec: Optimizer, table: Tensor, slices: Sequence[range]) -> TableUpdate:
+def table_update(
+    spec: Optimizer, table: Tensor, slices: Sequence[range], moment_scale: float = 1
+) -> TableUpdate:
     settings = TABLE_DEFAULTS | spec.settings()
+    # lr / (sqrt(sum / c) + eps) is plain Adagrad's rate, with lr and eps both times sqrt(c).
+    settings |= {name: settings[name] * math.sqrt(moment_scale) for name in ("lr", "eps")}
     if spec.kind == "rowwise_adagrad":
         return RowwiseAdagrad(table, settings, slices)
     if spec.kind == "adam":
         return LazyAdam(table, settings)
-    # Under SGD and Adagrad, a row without a gradient stays as it is anyway.
-    whole = dense_optimizer(Optimizer(spec.kind, settings["lr"], settings["eps"]), [table])
-    return lambda _rows: whole.step()
+    return WholeTable(table, Optimizer(spec.kind, settings["lr"], settings["eps"]))

@@ -18,7 +18,7 @@ from tests.reference.trainer import ColumnSlices, Trainer
 RunJob = Callable[[Path, Path], object]
 
 # Well above the rounding error in a ReLU's input, so that every run takes the same side of each.
-RELU_MARGIN, RELU_MARGIN_16_BITS = 3e-6, 3e-2
+MARGIN, MARGIN_16_BITS = 3e-6, 3e-2
 SEEDS = range(20)
 
 
@@ -47,6 +47,10 @@ class Output:
         self.weights = tensor_file.load(self.export)
         with (folder / "steps.csv").open() as file:
             self.losses = [float(row["loss"]) for row in csv.DictReader(file)]
+
+    @property
+    def replica_ranks(self) -> list[list[int]]:
+        return [replica["ranks"] for replica in self.job["plan"]["replicas"]]
 
     def tiles(self, table: str) -> list[dict[str, Any]]:
         (plan,) = (each for each in self.job["plan"]["tables"] if each["name"] == table)
@@ -99,17 +103,20 @@ class Trial:
         return [str(each) for each in self.deviations(self.output.weights) if not each.ok]
 
 
-def run_trial(job: Job, folder: Path, run: RunJob) -> Trial:
-    """Uses the first seed whose float64 run stays clear of every ReLU's kink.
+def run_trial(
+    job: Job, folder: Path, run: RunJob, write: Callable[[Job, Path, int], Inputs] = write_inputs
+) -> Trial:
+    """Uses the first seed whose float64 run stays clear of every kink.
 
-    Tessera's weights have no say in that choice. Only its plan has, through the column slices.
+    Tessera's weights have no say in that choice. Only its plan has, through the column slices and
+    the replicas' ranks.
     """
     for seed in SEEDS:
-        inputs = write_inputs(job, folder / f"seed-{seed}", seed)
+        inputs = write(job, folder / f"seed-{seed}", seed)
         output = run_spec(inputs.spec, folder / f"seed-{seed}", run)
-        slices = output.column_slices(job)
-        exact = Trainer(job, inputs.initial, torch.float64, slices).train(inputs.samples)
-        if exact.relu_margin > (RELU_MARGIN_16_BITS if job.uses_16_bits else RELU_MARGIN):
-            rounded = Trainer(job, inputs.initial, torch.float32, slices).train(inputs.samples)
+        plan = (output.column_slices(job), output.replica_ranks)
+        exact = Trainer(job, inputs.initial, torch.float64, *plan).train(inputs.samples)
+        if exact.margin > (MARGIN_16_BITS if job.uses_16_bits else MARGIN):
+            rounded = Trainer(job, inputs.initial, torch.float32, *plan).train(inputs.samples)
             return Trial(job, inputs, output, exact, rounded)
     raise RuntimeError("Every seed brings some ReLU too close to zero. Use a smaller job.")

@@ -18,12 +18,19 @@ class Bags:
     offsets: torch.Tensor
     ids: torch.Tensor
     weights: torch.Tensor | None
+    ages: torch.Tensor | None = None
+
+    @property
+    def samples(self) -> torch.Tensor:
+        """For each id, the sample that it belongs to."""
+        return torch.repeat_interleave(self.offsets.diff())
 
     def rows(self, begin: int, end: int) -> "Bags":
         offsets = self.offsets[begin : end + 1]
         span = slice(int(offsets[0]), int(offsets[-1]))
         weights = None if self.weights is None else self.weights[span]
-        return Bags(offsets - offsets[0], self.ids[span], weights)
+        ages = None if self.ages is None else self.ages[span]
+        return Bags(offsets - offsets[0], self.ids[span], weights, ages)
 
 
 @dataclass(frozen=True)
@@ -60,7 +67,8 @@ def _random_bags(feature: Feature, count: int, random: np.random.Generator) -> B
     popularity = (random.random(offsets[-1]) ** 2 * feature.table.rows).astype(np.int64)
     ids = random.permutation(feature.table.rows)[popularity]
     weights = _uniform(random, -0.5, 1.5, len(ids)) if feature.weighted else None
-    return Bags(torch.from_numpy(offsets), torch.from_numpy(ids), weights)
+    ages = _uniform(random, -1, 8, len(ids)).clamp(min=0) if feature.half_life else None
+    return Bags(torch.from_numpy(offsets), torch.from_numpy(ids), weights, ages)
 
 
 def random_samples(job: Job, seed: int) -> Samples:
@@ -88,5 +96,7 @@ def write_tsv(path: Path, job: Job, samples: Samples) -> None:
         columns[name] = _list_cells(bags.ids, bags.offsets)
         if bags.weights is not None:
             columns[f"{name}_weight"] = _list_cells(bags.weights, bags.offsets)
+        if bags.ages is not None:
+            columns[f"{name}_age"] = _list_cells(bags.ages, bags.offsets)
     lines = [tuple(columns), *zip(*columns.values(), strict=True)]
     path.write_text("".join("\t".join(line) + "\n" for line in lines))

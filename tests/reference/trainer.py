@@ -7,12 +7,23 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tests.reference import model, optimizers
-from tests.reference.job import Job
-from tests.reference.samples import Samples
+from tests.reference import id_weights, model, optimizers
+from tests.reference.job import Job, Table
+from tests.reference.samples import Bags, Samples
+from tests.reference.tables import TableCopies
 
 # For each table, the ranges of columns that have row-wise state of their own. Default: one.
 ColumnSlices = Mapping[str, Sequence[range]]
+
+
+def replicas_of_samples(replica_ranks: Sequence[Sequence[int]], count: int) -> Tensor:
+    """Which replica trains each sample of a global batch. Ranks take consecutive slices."""
+    workers = sum(map(len, replica_ranks))
+    replicas = torch.empty(count, dtype=torch.int64)
+    for replica, ranks in enumerate(replica_ranks):
+        for rank in ranks:
+            replicas[count * rank // workers : count * (rank + 1) // workers] = replica
+    return replicas
 
 
 class Trainer:
@@ -24,64 +35,122 @@ class Trainer:
         initial: model.Weights,
         dtype: torch.dtype,
         slices: ColumnSlices | None = None,
+        replica_ranks: Sequence[Sequence[int]] = ((0,),),
     ) -> None:
         self.job = job
         self.dtype = dtype
-        self.weights = {
-            name: tensor.to(dtype, copy=True).requires_grad_() for name, tensor in initial.items()
-        }
         self.losses: list[float] = []
-        # How close any ReLU's input came to zero, where rounding can switch a gradient on or off.
-        self.relu_margin = math.inf
+        # How close the run came to a kink, where rounding can change its course: a ReLU's input of
+        # zero, or a tie in top_k.
+        self.margin = math.inf
 
-        self._rounds = dtype == torch.float32
-        self._updates = {
-            table: optimizers.table_update(
-                job.sparse,
-                self.weights[table.key],
+        self._replica_ranks = replica_ranks
+        weights = {name: tensor.to(dtype, copy=True) for name, tensor in initial.items()}
+        self._tables = {
+            table: TableCopies(
+                job,
+                table,
+                weights.pop(table.key),
                 (slices or {}).get(table.name, [range(job.dim)]),
+                len(replica_ranks),
             )
             for table in job.tables
         }
-        table_keys = {table.key for table in job.tables}
-        dense = [tensor for name, tensor in self.weights.items() if name not in table_keys]
-        self._dense_optimizer = optimizers.dense_optimizer(job.dense, dense)
+        self._dense = {name: tensor.requires_grad_() for name, tensor in weights.items()}
+        self._dense_optimizer = optimizers.dense_optimizer(job.dense, list(self._dense.values()))
+        # Under semi_sync: the tables as the next batch sees them, and the gradients held back.
+        self._stale: dict[Table, Tensor] = {}
+        self._stashed: dict[str, Tensor | None] = {}
+
+    @property
+    def weights(self) -> model.Weights:
+        """What evaluation and export see."""
+        averages = {table.key: copies.average() for table, copies in self._tables.items()}
+        return self._dense | averages
 
     def _relu(self, x: Tensor) -> Tensor:
-        self.relu_margin = min(self.relu_margin, x.detach().abs().min().item())
+        self.margin = min(self.margin, x.detach().abs().min().item())
         return torch.relu(x)
 
-    def logits(self, batch: Samples) -> Tensor:
-        pooled = [
-            model.pool(feature, self.weights[feature.table.key], batch.bags[feature.name])
-            for feature in self.job.features_by_table
-        ]
-        in_bf16 = self._rounds and self.job.dense_precision == "bf16"
+    def _weighed_bags(self, batch: Samples) -> dict[str, Bags]:
+        features = self.job.features
+        self.margin = min(self.margin, *(id_weights.closest_call(f, self._dense) for f in features))
+        return {f.name: id_weights.weigh(f, self._dense, batch.bags[f.name]) for f in features}
+
+    def _dense_logits(self, batch: Samples, pooled: list[Tensor]) -> Tensor:
+        in_bf16 = self.dtype == torch.float32 and self.job.dense_precision == "bf16"
         linear = model.bf16_linear if in_bf16 else functional.linear
         dense = batch.dense.to(self.dtype)
-        return model.logits(self.job, self.weights, dense, pooled, linear, self._relu)
+        return model.logits(self.job, self._dense, dense, pooled, linear, self._relu)
+
+    def logits(self, batch: Samples) -> Tensor:
+        bags, weights = self._weighed_bags(batch), self.weights
+        features = self.job.features_by_table
+        pooled = [model.pool(each, weights[each.table.key], bags[each.name]) for each in features]
+        return self._dense_logits(batch, pooled)
 
     def step(self, batch: Samples) -> None:
+        index, parallel = len(self.losses), self.job.parallel
+        replicas = replicas_of_samples(self._replica_ranks, len(batch))
+        bags = self._weighed_bags(batch)
+        seen = {table: copies.snapshot() for table, copies in self._tables.items()} | self._stale
+        self._backward(batch, self._look_up(seen, bags, replicas))
+
+        is_semi_sync = parallel.pipeline == "semi_sync" and index >= parallel.start_batch
+        if is_semi_sync:
+            self._snapshot_for_next_batch()
+        self._update_tables(seen, bags, replicas)
+        if parallel.sync_interval_batches and index % parallel.sync_interval_batches == 0:
+            for copies in self._tables.values():
+                copies.sync()
+        if is_semi_sync and parallel.stash_gradients:
+            self._swap_with_stash()
+        self._dense_optimizer.step()
+
+    def _look_up(
+        self, seen: dict[Table, Tensor], bags: dict[str, Bags], replicas: Tensor
+    ) -> list[Tensor]:
+        """Pools every bag in every copy, and gives each sample the result of its own replica."""
+        pooled = []
+        for feature in self.job.features_by_table:
+            in_each = [model.pool(feature, copy, bags[feature.name]) for copy in seen[feature.table]]
+            copies = self._tables[feature.table].copy_of(replicas)
+            pooled.append(torch.stack(in_each)[copies, torch.arange(len(copies))])
+        return pooled
+
+    def _backward(self, batch: Samples, pooled: list[Tensor]) -> None:
         labels, weights = batch.labels.to(self.dtype), batch.weights.to(self.dtype)
         total = functional.binary_cross_entropy_with_logits(
-            self.logits(batch), labels, weights, reduction="sum"
+            self._dense_logits(batch, pooled), labels, weights, reduction="sum"
         )
         loss = total / weights.sum()
-        for tensor in self.weights.values():
-            tensor.grad = None
+        self._dense_optimizer.zero_grad()
         torch.autograd.backward(loss)
         self.losses.append(loss.item())
-        self._dense_optimizer.step()
-        with torch.no_grad():
-            self._update_tables(batch)
 
-    def _update_tables(self, batch: Samples) -> None:
-        for table, update in self._updates.items():
-            ids = [batch.bags[each.name].ids for each in self.job.features if each.table == table]
-            update(torch.unique(torch.cat(ids)))
-            if self._rounds:
-                values = self.weights[table.key]
-                values.copy_(values.to(model.STORAGE[table.dtype]))
+    def _snapshot_for_next_batch(self) -> None:
+        always_fresh = {each.table for each in self.job.features if each.trained_transforms}
+        self._stale = {
+            table: copies.snapshot()
+            for table, copies in self._tables.items()
+            if table not in always_fresh
+        }
+
+    def _update_tables(
+        self, seen: dict[Table, Tensor], bags: dict[str, Bags], replicas: Tensor
+    ) -> None:
+        for table, copies in self._tables.items():
+            named = [bags[each.name] for each in self.job.features if each.table == table]
+            ids = torch.cat([each.ids for each in named])
+            samples = torch.cat([each.samples for each in named])
+            gradients = seen[table].grad
+            assert gradients is not None
+            copies.update(gradients, ids, replicas[samples])
+
+    def _swap_with_stash(self) -> None:
+        """The first time this leaves no gradients, and torch.optim takes and counts no step."""
+        for name, tensor in self._dense.items():
+            tensor.grad, self._stashed[name] = self._stashed.get(name), tensor.grad
 
     def train(self, samples: Samples) -> "Trainer":
         for batch in samples.batches(self.job.batch_size, self.job.steps):

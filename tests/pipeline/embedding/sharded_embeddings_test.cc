@@ -12,6 +12,7 @@
 
 #include "kernels/random.h"
 #include "pipeline/device/cpu_device.h"
+#include "pipeline/embedding/positions.h"
 #include "tests/pipeline/random_jobs.h"
 #include "tests/pipeline/ranks.h"
 
@@ -146,7 +147,7 @@ Outcome RunSharded(const Case& job, Communicator& group) {
   const Route route(job.tiling, group.rank(), kLeadingColumns);
   LocalTables tables(device, route, OptimizerKind::kSgd, kSeed);
   tables.Initialize(nullptr);
-  ShardedEmbeddings embeddings(device, route, tables, group, kMaxBatch);
+  ShardedEmbeddings embeddings(device, {&route, 1}, kMaxBatch);
   RoutedBatch batch(device, route, tables);
   Outcome outcome;
   for (const std::vector<KeyedJagged>& step : job.batches) {
@@ -155,8 +156,8 @@ Outcome RunSharded(const Case& job, Communicator& group) {
     DescribeBatch(batch, size, group);
     batch.Exchange(group, nullptr);
     batch.Sort(nullptr);
-    embeddings.Forward(batch, nullptr);
-    const Matrix pooled = embeddings.Pooled(size);
+    embeddings.Forward(batch, 0, group, nullptr);
+    const Matrix pooled = embeddings.Pooled(0, size);
     for (int64_t sample = 0; sample < size; ++sample) {
       for (int64_t column = kLeadingColumns; column < pooled.columns; ++column) {
         const int64_t element = sample * pooled.stride + column;
@@ -164,8 +165,12 @@ Outcome RunSharded(const Case& job, Communicator& group) {
         embeddings.Gradients(size).data[element] = GradientOf(group.rank(), sample, column);
       }
     }
-    embeddings.ReturnGradients(batch, nullptr);
-    embeddings.Update(batch, {.kind = OptimizerKind::kSgd, .lr = kRate}, nullptr);
+    embeddings.ReturnGradients(batch, group, nullptr);
+    const OptimizerStep sgd = {.kind = OptimizerKind::kSgd, .lr = kRate};
+    embeddings.Update(batch, sgd, nullptr);
+    const std::span<float> replicated = tables.replicated_gradients();
+    group.AllReduce(replicated.data(), std::ssize(replicated), nullptr);
+    device.kernels().UpdateReplicatedRows(tables.tiles(), sgd, nullptr);
   }
   outcome.tables = WholeTables(route, tables);
   return outcome;
@@ -212,6 +217,18 @@ TEST_CASE("every tiling pools and updates like whole tables") {
       REQUIRE(right == copies * std::ssize(model.tables[table]));
     }
   }
+}
+
+TEST_CASE("a bag keeps its heaviest positions, of equal ones the earlier, in their order") {
+  const Jagged bags =
+      Jagged::FromOffsets({0, 0, 1, 4, 10}, {10, 20, 21, 22, 30, 31, 32, 33, 34, 35});
+  const std::vector<float> weights = {1, 3, 1, 2};
+  Jagged kept;
+  KeepHeaviest(bags, weights, 2, kept);
+  CHECK(kept == Jagged::FromOffsets({0, 0, 1, 3, 5}, {10, 20, 21, 31, 33}, {0, 0, 1, 1, 3}));
+  std::vector<float> positions;
+  ListPositions(bags, 4, positions);
+  CHECK(positions == std::vector<float>{0, 0, 1, 2, 0, 1, 2, 3, 3, 3});
 }
 
 TEST_CASE("the size of a table of more than 2^31 elements is right") {

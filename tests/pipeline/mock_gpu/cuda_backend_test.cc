@@ -19,23 +19,18 @@ namespace {
 
 using Catch::Matchers::ContainsSubstring;
 
-TEST_CASE("through the CUDA interfaces, a job trains as it does on the CPU") {
-  const int ranks = GENERATE(1, 2, 3);
-  const SmallJob job = {.steps = 40,
-                        .score_every = 7,
-                        .cross_layers = GENERATE(0, 2),
-                        .operand_dtype = GENERATE(Dtype::kFp32, Dtype::kBf16),
-                        .optimizer = OptimizerKind::kSgd};
+// Returns each rank's GPU as the job left it.
+std::vector<MockGpu> RequireTheCpusResult(const SmallJob& job, int ranks) {
   std::vector<SmallJobResult> expected(ranks);
   RunRanks(ranks, [&](const RendezvousOptions& options) {
-    Backend backend(options, std::make_unique<CpuDevice>(1));
+    Backend backend(options, ConfigOf(job, options), std::make_unique<CpuDevice>(1));
     expected[options.rank] = TrainSmallJob(job, backend, backend.groups());
   });
   std::vector<SmallJobResult> found(ranks);
   std::vector<MockGpu> gpus(ranks);
   RunRanks(ranks, [&](const RendezvousOptions& options) {
     {
-      Backend backend(options, /*gpu_index=*/0);
+      Backend backend(options, ConfigOf(job, options), /*gpu_index=*/0);
       found[options.rank] = TrainSmallJob(job, backend, backend.groups());
     }
     gpus[options.rank] = ThisGpu();
@@ -48,10 +43,33 @@ TEST_CASE("through the CUDA interfaces, a job trains as it does on the CPU") {
     for (size_t index = 0; index < found[rank].weights.size(); ++index) {
       REQUIRE(std::abs(found[rank].weights[index] - expected[rank].weights[index]) <= tolerance);
     }
-    // Four slots and six batch sizes meet in twelve ways, and each way runs once as it is.
-    CHECK(gpus[rank].graph_launches == job.steps - 12);
     CHECK(gpus[rank].live_objects == 0);
   }
+  return gpus;
+}
+
+TEST_CASE("through the CUDA interfaces, a job trains as it does on the CPU") {
+  const SmallJob job = {.steps = 40,
+                        .score_every = 7,
+                        .cross_layers = GENERATE(0, 2),
+                        .operand_dtype = GENERATE(Dtype::kFp32, Dtype::kBf16),
+                        .optimizer = OptimizerKind::kSgd};
+  for (const MockGpu& gpu : RequireTheCpusResult(job, GENERATE(1, 2, 3))) {
+    // Four slots and six batch sizes meet in twelve ways, and each way runs once as it is.
+    CHECK(gpu.graph_launches == job.steps - 12);
+  }
+}
+
+TEST_CASE("so do replicas, semi-sync and trained weights") {
+  const SmallJob job = {
+      .steps = 70,
+      .score_every = 7,
+      .pipeline = {.kind = PipelineKind::kSemiSync, .start_batch = 3, .stashes_gradients = true},
+      .replicas = 2,
+      .sync_interval = 3,
+      .has_learned_weights = true,
+      .optimizer = OptimizerKind::kSgd};
+  CHECK(RequireTheCpusResult(job, GENERATE(2, 4))[0].graph_launches > 0);
 }
 
 void WaitForStuckGpu(const Backend& backend) {
@@ -63,7 +81,7 @@ void WaitForStuckGpu(const Backend& backend) {
 TEST_CASE("an error that NCCL finds in the background ends the wait, and all groups abort as one") {
   int grouped_aborts = 0;
   const auto rank = [&](const RendezvousOptions& options) {
-    Backend backend(options, /*gpu_index=*/0);
+    Backend backend(options, ConfigOf({}, options), /*gpu_index=*/0);
     backend.Leave();
     if (options.rank == 1) return;
     ThisGpu().network_is_down = true;
@@ -80,14 +98,16 @@ TEST_CASE("an error that NCCL finds in the background ends the wait, and all gro
 }
 
 TEST_CASE("a GPU that never finishes ends the wait at the deadline") {
-  const auto rank = [](const RendezvousOptions& options) { WaitForStuckGpu(Backend(options, 0)); };
+  const auto rank = [](const RendezvousOptions& options) {
+    WaitForStuckGpu(Backend(options, ConfigOf({}, options), 0));
+  };
   CHECK_THROWS_WITH(RunRanks(1, rank, std::chrono::milliseconds(50)),
                     ContainsSubstring("parallel.timeout_seconds"));
 }
 
 TEST_CASE("a full GPU is named, with the need and what is free") {
   const auto rank = [](const RendezvousOptions& options) {
-    const Backend backend(options, /*gpu_index=*/0);
+    const Backend backend(options, ConfigOf({}, options), /*gpu_index=*/0);
     ThisGpu().free_bytes = size_t{3} << 30;
     const Buffer table(backend.device(), size_t{5} << 30);
   };

@@ -41,6 +41,54 @@ class MockKernels : public Kernels {
     Launch(stream, &Kernels::UpdateReplicatedRows, tiles, step);
   }
 
+  void ApplyProcessors(const Lookup& lookup, Mirrored<Processor> processors, StreamHandle stream) const override {
+    Launch(stream, &Kernels::ApplyProcessors, lookup, processors);
+  }
+
+  size_t ProcessorWorkspaceBytes(const Lookup& lookup, Mirrored<Processor> processors) const override {
+    return CpuKernels().ProcessorWorkspaceBytes(lookup, processors);
+  }
+
+  void ProcessorsBackward(const Lookup& lookup, Mirrored<Processor> processors, const float* pooled_gradients, void* workspace, StreamHandle stream) const override {
+    Launch(stream, &Kernels::ProcessorsBackward, lookup, processors, pooled_gradients, workspace);
+  }
+
+  size_t RowSetBytes(Mirrored<TileView> tiles) const override {
+    return CpuKernels().RowSetBytes(tiles);
+  }
+
+  void AddLookupRows(const Lookup& lookup, void* row_set, StreamHandle stream) const override {
+    Launch(stream, &Kernels::AddLookupRows, lookup, row_set);
+  }
+
+  void AddRows(Mirrored<TileView> tiles, Mirrored<RowList> lists, void* row_set, StreamHandle stream) const override {
+    Launch(stream, &Kernels::AddRows, tiles, lists, row_set);
+  }
+
+  void CountRows(Mirrored<TileView> tiles, void* row_set, int64_t* counts, StreamHandle stream) const override {
+    Launch(stream, &Kernels::CountRows, tiles, row_set, counts);
+  }
+
+  void ListRows(Mirrored<TileView> tiles, Mirrored<RowList> lists, const void* row_set, StreamHandle stream) const override {
+    Launch(stream, &Kernels::ListRows, tiles, lists, row_set);
+  }
+
+  void ClearRows(Mirrored<TileView> tiles, void* row_set, StreamHandle stream) const override {
+    Launch(stream, &Kernels::ClearRows, tiles, row_set);
+  }
+
+  void PackRows(const PackedRows& rows, StreamHandle stream) const override {
+    Launch(stream, &Kernels::PackRows, rows);
+  }
+
+  size_t UnpackWorkspaceBytes(const PackedRows& rows) const override {
+    return CpuKernels().UnpackWorkspaceBytes(rows);
+  }
+
+  void UnpackRows(const PackedRows& rows, float divisor, int64_t step, float* squares, void* workspace, StreamHandle stream) const override {
+    Launch(stream, &Kernels::UnpackRows, rows, divisor, step, squares, workspace);
+  }
+
   void SumBlocks(Mirrored<BlockSum> sums, Mirrored<Block> sources, int64_t rows, float* buffer,
                  StreamHandle stream) const override {
     Launch(stream, &Kernels::SumBlocks, sums, sources, rows, buffer);

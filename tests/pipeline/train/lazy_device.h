@@ -15,7 +15,7 @@ namespace tessera {
 class LazyDevice : public CpuDevice {
  public:
   struct Options {
-    std::bitset<4> lazy_roles;            // By StreamRole.
+    std::bitset<5> lazy_roles;            // By StreamRole.
     std::optional<StreamRole> deaf_role;  // A planted fault: this stream ignores Wait.
   };
 

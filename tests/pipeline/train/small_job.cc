@@ -13,36 +13,39 @@ constexpr int64_t kRankBatch = 5;
 constexpr int32_t kDim = 8;
 constexpr int64_t kScoringSteps = 5;
 
-JobConfig Configure(const SmallJob& job, int rank, int world_size) {
+Tiling TilingOf(const SmallJob& job, int places) {
   std::mt19937_64 random(11);
-  Tiling tiling = RandomTiling(random, world_size, kDim);
+  Tiling tiling = RandomTiling(random, places, kDim);
   // Whatever else was drawn, every kind of collective has work to do.
   TiledTable copied = {.name = "copied", .rows = 9, .dim = kDim, .replicated = true};
-  TiledTable cut = {.name = "cut", .rows = 4 * int64_t{world_size}, .dim = kDim};
-  for (int owner = 0; owner < world_size; ++owner) {
+  // Too large for a sync to take it whole.
+  TiledTable cut = {.name = "cut", .rows = 200 * int64_t{places}, .dim = kDim};
+  for (int owner = 0; owner < places; ++owner) {
     copied.tiles.push_back({0, copied.rows, 0, kDim, owner});
-    cut.tiles.push_back({4 * owner, 4 * owner + 4, 0, kDim, owner});
+    cut.tiles.push_back({200 * owner, 200 * owner + 200, 0, kDim, owner});
   }
-  for (const TiledTable& table : {copied, cut}) {
-    tiling.features.push_back({static_cast<int32_t>(tiling.tables.size())});
-    tiling.tables.push_back(table);
+  const auto add = [&](TiledTable table, Timing timing, std::optional<LearnedWeights> learned) {
+    tiling.features.push_back({static_cast<int32_t>(tiling.tables.size()),
+                               learned ? Pooling::kWeightedSum : Pooling::kSum,
+                               std::move(learned)});
+    table.timing = timing;
+    tiling.tables.push_back(std::move(table));
+  };
+  add(copied, Timing::kAhead, std::nullopt);
+  add(cut, Timing::kAhead, std::nullopt);
+  if (job.has_learned_weights) {
+    add(cut, Timing::kLookupInStep, {{.feature_name = "positions", .size = 3}});
+    add(cut, Timing::kInStep, {{.feature_name = "heaviest", .size = 4, .top_k = 2}});
   }
-  const OptimizerConfig optimizer = {job.optimizer, 0.05, 1e-8, 0.9, 0.999};
-  return {.rank = rank,
-          .tiling = tiling,
-          .model = {3, std::ssize(tiling.features), {17, kDim}, {12, 1}, job.cross_layers, 3},
-          .operand_dtype = job.operand_dtype,
-          .sparse_optimizer = optimizer,
-          .dense_optimizer = optimizer,
-          .batch_size = world_size * kRankBatch};
+  return tiling;
 }
 
-BatchSource RandomBatches(const JobConfig& config, int64_t steps, int64_t stop_at) {
+BatchSource RandomBatches(const SmallJob& job, const JobConfig& config, int64_t steps) {
   const auto next_step = std::make_shared<int64_t>(0);
   const auto read = [&config, next_step](Batch& batch) {
     const int64_t step = (*next_step)++;
-    std::mt19937_64 random(step * config.tiling.world_size + config.rank);
-    batch.size = (step + 3 * config.rank + 1) % (kRankBatch + 1);
+    std::mt19937_64 random(step * config.topology.world_size() + config.topology.rank);
+    batch.size = (step + 3 * config.topology.rank + 1) % (kRankBatch + 1);
     batch.sparse = RandomBags(random, config.tiling, batch.size);
     batch.dense.resize(batch.size * config.model.dense_features);
     batch.labels.resize(batch.size);
@@ -50,7 +53,14 @@ BatchSource RandomBatches(const JobConfig& config, int64_t steps, int64_t stop_a
     std::ranges::generate(batch.dense, [&] { return RandomBetween(random, -9, 9) / 9.0F; });
     std::ranges::generate(batch.labels, [&] { return RandomBetween(random, 0, 1); });
   };
-  return {.read = read, .steps = steps, .stop_requested = [=] { return *next_step > stop_at; }};
+  const auto wishes = [&job, &config, batch = int64_t{-1}]() mutable -> Wishes {
+    const bool is_rank_1 = config.topology.rank == 1;
+    ++batch;
+    const bool asks_for_syncs = is_rank_1 && batch >= job.rank_1_syncs_from;
+    return {is_rank_1 && batch >= job.rank_1_stops_at,
+            asks_for_syncs ? SyncSchedule{1, 1} : SyncSchedule{0, job.sync_interval}};
+  };
+  return {.read = read, .preprocess = [](Batch&) {}, .steps = steps, .wishes = wishes};
 }
 
 // Every device of the tests keeps its memory on the host.
@@ -68,33 +78,55 @@ std::vector<float> WeightsOf(const Shard& shard) {
 
 }  // namespace
 
+JobConfig ConfigOf(const SmallJob& job, const RendezvousOptions& rank) {
+  std::vector<std::vector<int>> replicas(job.replicas);
+  for (int member = 0; member < rank.size; ++member) {
+    replicas[member % job.replicas].push_back(member);
+  }
+  const Tiling tiling = TilingOf(job, rank.size / job.replicas);
+  const OptimizerConfig optimizer = {job.optimizer, 0.05, 1e-8, 0.9, 0.999};
+  return {.topology = {rank.rank, replicas},
+          .tiling = tiling,
+          .model = {3, std::ssize(tiling.features), {17, kDim}, {12, 1}, job.cross_layers, 3},
+          .operand_dtype = job.operand_dtype,
+          .sparse_optimizer = optimizer,
+          .dense_optimizer = optimizer,
+          .batch_size = rank.size * kRankBatch,
+          .pipeline = job.pipeline,
+          .trace_steps = 2};
+}
+
 SmallJobResult TrainSmallJob(const SmallJob& job, Backend& backend, const Groups& groups,
                              const std::function<void()>& after_each_step) {
   Device& device = backend.device();
-  const JobConfig config = Configure(job, groups.control->rank(), groups.control->size());
-  const Schedule schedule = ScheduleFor(job.is_pipelined, device);
-  Shard shard(device, config);
+  const JobConfig config = ConfigOf(job, {groups.control->rank(), groups.control->size()});
+  const Schedule schedule = ScheduleFor(job.pipeline, device);
+  Shard shard(device, config, groups.peers);
   std::vector<BatchSlot> slots = NewBatchSlots(schedule.slots(), device, shard, config);
   std::vector<BatchSlot> scoring_slots = NewBatchSlots(schedule.slots(), device, shard, config);
   Stages stages(device, groups, config, shard);
   shard.Initialize(device, config.seed, stages.compute_stream());
 
   SmallJobResult result;
-  const int64_t stop_at = config.rank == 1 ? job.rank_1_stops_at : job.steps;
-  const BatchLoader loader(RandomBatches(config, job.steps, stop_at), shard.route, *groups.sizes);
+  const BatchLoader loader(RandomBatches(job, config, job.steps), shard, config.topology,
+                           *groups.sizes);
   StepLoop loop(stages, Pass::kTrain, schedule, loader, slots, [&](const BatchSlot& slot) {
     result.losses.push_back(*slot.results.data<float>());
     after_each_step();
   });
-  for (int64_t step = 1; loop.Step(); ++step) {
-    if (job.score_every == 0 || step % job.score_every != 0) continue;
-    loop.Drain();
-    const BatchLoader held_out(RandomBatches(config, kScoringSteps, kScoringSteps), shard.route,
+  const auto score = [&] {
+    const BatchLoader held_out(RandomBatches(job, config, kScoringSteps), shard, config.topology,
                                *groups.control);
     StepLoop scoring(stages, Pass::kScore, schedule, held_out, scoring_slots, [](const auto&) {});
     while (scoring.Step()) {
     }
+  };
+  for (int64_t step = 1; loop.Step(); ++step) {
+    if (job.score_every == 0 || step % job.score_every != 0) continue;
+    loop.Drain();
+    shard.WithWholeModel(step, stages.compute_stream(), score);
   }
+  if (shard.sync) result.syncs = shard.sync->stats().syncs;
   result.weights = WeightsOf(shard);
   backend.Leave();
   return result;

@@ -14,7 +14,12 @@ struct SmallJob {
   int64_t steps = 14;
   int64_t score_every = 0;
   int64_t rank_1_stops_at = std::numeric_limits<int64_t>::max();
-  bool is_pipelined = true;
+  PipelineConfig pipeline;
+  int replicas = 1;  // Interleaved.
+  int64_t sync_interval = 1;
+  // From this batch on, rank 1 alone wishes for a sync after every batch.
+  int64_t rank_1_syncs_from = std::numeric_limits<int64_t>::max();
+  bool has_learned_weights = false;  // Adds a table of each later timing.
   int64_t cross_layers = 0;
   Dtype operand_dtype = Dtype::kFp32;
   OptimizerKind optimizer = OptimizerKind::kAdam;
@@ -23,9 +28,12 @@ struct SmallJob {
 struct SmallJobResult {
   std::vector<float> losses;
   std::vector<float> weights;  // This rank's.
+  int64_t syncs = 0;
 
   bool operator==(const SmallJobResult&) const = default;
 };
+
+JobConfig ConfigOf(const SmallJob& job, const RendezvousOptions& rank);
 
 // Runs one rank through the real stages and step loop, and leaves the rendezvous.
 SmallJobResult TrainSmallJob(

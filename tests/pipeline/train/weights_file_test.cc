@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <fstream>
+#include <numeric>
 #include <sstream>
 
 #include "pipeline/train/backend.h"
@@ -39,7 +40,9 @@ JobConfig JobOn(int rank, int size) {
     large.tiles.push_back({begin, end, size + 1, kDim, owner});
     half.tiles.push_back({0, 5, 0, kDim, owner});
   }
-  return {.rank = rank,
+  std::vector<int> ranks(size);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return {.topology = {rank, {ranks}},
           .tiling = {size, {half, large}, {{0}, {1}}},
           .model = {3, 2, {kDim}, {4, 1}},
           .batch_size = 1};
@@ -49,15 +52,17 @@ JobConfig JobOn(int rank, int size) {
 void Save(const std::filesystem::path& path, int size, uint64_t seed,
           const std::function<void(Shard&, Device&, Stream&)>& change = nullptr) {
   RunRanks(size, [&](const RendezvousOptions& options) {
-    Backend backend(options, std::make_unique<LazyDevice>(LazyDevice::Options{.lazy_roles = 15}));
-    Device& device = backend.device();
     JobConfig config = JobOn(options.rank, size);
     config.seed = seed;
-    Shard shard(device, config);
+    Backend backend(options, config,
+                    std::make_unique<LazyDevice>(LazyDevice::Options{.lazy_roles = 15}));
+    Device& device = backend.device();
+    Shard shard(device, config, {});
     const auto stream = device.NewStream(StreamRole::kCompute);
     shard.Initialize(device, seed, *stream);
     if (change) change(shard, device, *stream);
-    SaveWeights(path, shard.StateDict(), device, *stream, *backend.groups().control);
+    SaveWeights(path, shard.StateDict(), config.topology, device, *stream,
+                *backend.groups().control);
     backend.Leave();
   });
 }

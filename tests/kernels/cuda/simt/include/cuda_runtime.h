@@ -9,6 +9,7 @@
 #include <cstring>
 #include <string>
 #include <tuple>
+#include <utility>
 
 #include "tests/kernels/cuda/simt/simt.h"
 
@@ -36,9 +37,17 @@ inline int __popc(unsigned bits) {
   return std::popcount(bits);
 }
 
+inline int __ffs(int bits) {
+  return bits == 0 ? 0 : std::countr_zero(static_cast<unsigned>(bits)) + 1;
+}
+
 // Threads only switch where they wait. There is no float version, as its sums would vary.
 inline unsigned atomicAdd(unsigned* target, unsigned value) {
   return (*target += value) - value;
+}
+
+inline unsigned atomicOr(unsigned* target, unsigned bits) {
+  return std::exchange(*target, *target | bits);
 }
 
 inline void __syncthreads(std::source_location where = std::source_location::current()) {

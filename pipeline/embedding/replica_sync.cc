@@ -1,0 +1,139 @@
+#include "pipeline/embedding/replica_sync.h"
+
+#include <algorithm>
+#include <chrono>
+
+namespace tessera {
+namespace {
+
+constexpr int64_t kPortionFloats = 8 << 20;
+// It has no state, so only weights are packed.
+constexpr OptimizerKind kWeightsOnly = OptimizerKind::kSgd;
+
+}  // namespace
+
+ReplicaSync::ReplicaSync(Device& device, const LocalTables& tables, OptimizerKind optimizer,
+                         ReplicaPeers peers)
+    : device_(device),
+      tiles_(tables.tiles()),
+      optimizer_(optimizer),
+      peers_(peers),
+      union_(device, tiles_, peers),
+      set_bytes_(device.kernels().RowSetBytes(tiles_)),
+      touched_(device, set_bytes_),
+      touched_copy_(device, set_bytes_),
+      lists_(device),
+      packed_(device),
+      workspace_(device),
+      squares_(device, 2 * sizeof(float)) {}
+
+void ReplicaSync::Initialize(StreamHandle stream) {
+  device_.Zero(touched_.data(), set_bytes_, stream);
+}
+
+void ReplicaSync::NoteUpdate(const Lookup& lookup, StreamHandle stream) {
+  device_.kernels().AddLookupRows(lookup, touched_.data(), stream);
+}
+
+void ReplicaSync::Sync(int64_t step, Stream& stream) {
+  // The step itself is not part of the sync's time.
+  RunAndWait(device_, stream, [](StreamHandle) {});
+  const auto start = std::chrono::steady_clock::now();
+  const std::vector<RowList> lists = union_.Find(touched_.data(), optimizer_, stream);
+  stats_.squared_drift = 0;
+  stats_.squared_average = 0;
+  for (const Portion& portion : Divide(lists, optimizer_)) {
+    Average(portion, optimizer_, step, nullptr, stream);
+    stats_.bytes += portion.floats * SizeOf(Dtype::kFp32);
+    stats_.squared_drift += squares_.host<float>()[0];
+    stats_.squared_average += squares_.host<float>()[1];
+  }
+  stream.Run([this](StreamHandle handle) {
+    device_.kernels().ClearRows(tiles_, touched_.data(), handle);
+  });
+
+  ++stats_.syncs;
+  stats_.bytes += union_.sent_bytes();
+  for (const RowList& list : lists) {
+    stats_.rows += list.count;
+  }
+  stats_.seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+void ReplicaSync::WithAverage(int64_t step, Stream& stream, const std::function<void()>& look) {
+  // On a copy, or the peers' rows would sway which tiles the next sync takes whole.
+  stream.Run([this](StreamHandle handle) {
+    device_.Copy(touched_.data(), touched_copy_.data(), set_bytes_, handle);
+  });
+  const std::vector<Portion> portions =
+      Divide(union_.Find(touched_copy_.data(), kWeightsOnly, stream), kWeightsOnly);
+  std::vector<std::vector<float>> kept;
+  for (const Portion& portion : portions) {
+    Average(portion, kWeightsOnly, step, kept.emplace_back(portion.floats).data(), stream);
+  }
+  look();
+  for (size_t index = 0; index < portions.size(); ++index) {
+    Restore(portions[index], kept[index].data(), stream);
+  }
+}
+
+std::vector<ReplicaSync::Portion> ReplicaSync::Divide(const std::vector<RowList>& lists,
+                                                      OptimizerKind optimizer) const {
+  std::vector<Portion> portions;
+  for (const RowList& list : lists) {
+    const int32_t width = tiles_.host[list.tile].width;
+    const int64_t most = std::max<int64_t>(1, kPortionFloats / PackedFloats(1, width, optimizer));
+    for (int64_t first = 0; first < list.count; first += most) {
+      const int64_t count = std::min(most, list.count - first);
+      const int64_t floats = PackedFloats(count, width, optimizer);
+      if (portions.empty() || portions.back().floats + floats > kPortionFloats) {
+        portions.emplace_back();
+      }
+      Portion& portion = portions.back();
+      portion.lists.push_back({.rows = list.rows == nullptr ? nullptr : list.rows + first,
+                               .first_row = first,
+                               .count = count,
+                               .packed_offset = portion.floats,
+                               .tile = list.tile});
+      portion.floats += floats;
+    }
+  }
+  return portions;
+}
+
+PackedRows ReplicaSync::Stage(const Portion& portion, OptimizerKind optimizer) {
+  lists_.Resize(portion.lists.size() * sizeof(RowList));
+  std::ranges::copy(portion.lists, lists_.host<RowList>());
+  packed_.Reserve(portion.floats * sizeof(float));
+  const PackedRows rows = {tiles_, lists_.mirrored<RowList>(0, portion.lists.size()), optimizer,
+                           packed_.data<float>()};
+  workspace_.Reserve(device_.kernels().UnpackWorkspaceBytes(rows));
+  return rows;
+}
+
+void ReplicaSync::Average(const Portion& portion, OptimizerKind optimizer, int64_t step,
+                          float* kept, Stream& stream) {
+  const PackedRows rows = Stage(portion, optimizer);
+  RunAndWait(device_, stream, [&](StreamHandle handle) {
+    lists_.Upload(handle);
+    device_.kernels().PackRows(rows, handle);
+    if (kept != nullptr) device_.Copy(rows.packed, kept, portion.floats * sizeof(float), handle);
+    peers_.device->AllReduce(rows.packed, portion.floats, handle);
+    device_.kernels().UnpackRows(rows, static_cast<float>(peers_.device->size()), step,
+                                 squares_.device<float>(), workspace_.data(), handle);
+    squares_.Download(handle);
+  });
+}
+
+// A half table's own values are exact as floats, so rounding leaves them as they are.
+void ReplicaSync::Restore(const Portion& portion, const float* kept, Stream& stream) {
+  const PackedRows rows = Stage(portion, kWeightsOnly);
+  RunAndWait(device_, stream, [&](StreamHandle handle) {
+    lists_.Upload(handle);
+    device_.Copy(kept, rows.packed, portion.floats * sizeof(float), handle);
+    device_.kernels().UnpackRows(rows, /*divisor=*/1, /*step=*/0, squares_.device<float>(),
+                                 workspace_.data(), handle);
+  });
+}
+
+}  // namespace tessera

@@ -1,0 +1,45 @@
+"""Trained weights for the ids of a bag, left to autograd."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from tests.reference.job import Feature
+from tests.reference.model import Weights
+from tests.reference.samples import Bags
+
+
+def _highest(bags: Bags, scores: Tensor, k: int) -> Tensor:
+    """The indices of each bag's k highest scores, in the bag's order. Sorting is stable."""
+    values, kept = scores.tolist(), []
+    for bag in map(range, bags.offsets[:-1], bags.offsets[1:]):
+        kept += sorted(sorted(bag, key=lambda index: -values[index])[:k])
+    return torch.tensor(kept, dtype=torch.int64)
+
+
+def weigh(feature: Feature, weights: Weights, bags: Bags) -> Bags:
+    """The ids that the feature looks up, with their weights."""
+    id_weights = bags.weights
+    if feature.positions:
+        positions = torch.arange(len(bags.ids)) - bags.offsets[bags.samples]
+        id_weights = weights[feature.position_key][positions.clamp(max=feature.positions - 1)]
+    if feature.half_life:
+        assert bags.ages is not None
+        id_weights = torch.exp(-weights[feature.rate_key].exp() * bags.ages)
+    if not feature.top_k:
+        return Bags(bags.offsets, bags.ids, id_weights)
+    assert id_weights is not None
+    kept = _highest(bags, id_weights, feature.top_k)
+    return Bags(torch.searchsorted(kept, bags.offsets), bags.ids[kept], id_weights[kept])
+
+
+def closest_call(feature: Feature, weights: Weights) -> float:
+    """The least change in a position's weight that could make top_k keep other ids.
+
+    Weights that are exactly equal have not been trained yet, and so are equal in every run.
+    """
+    if not feature.top_k:
+        return math.inf
+    gaps = weights[feature.position_key].detach().unique().diff().tolist()
+    return float(min(gaps, default=math.inf))

@@ -1,0 +1,56 @@
+"""One embedding table in training: a whole copy for each replica, and their average."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from tests.reference import model, optimizers
+from tests.reference.job import Job, Table
+
+
+class TableCopies:
+    """A data-parallel table is trained by all workers together, so it has only one copy."""
+
+    def __init__(
+        self, job: Job, table: Table, initial: Tensor, slices: Sequence[range], replicas: int
+    ) -> None:
+        is_sharded = table.sharding != "data_parallel"
+        scale = 1.0
+        if is_sharded and job.sparse.moment_scaling:
+            scale = job.sparse.moment_scale or replicas
+        self.copies = [initial.clone() for _ in range(replicas if is_sharded else 1)]
+        self._updates = [
+            optimizers.table_update(job.sparse, copy, slices, scale) for copy in self.copies
+        ]
+        self._storage = model.STORAGE[table.dtype] if initial.dtype == torch.float32 else None
+
+    def snapshot(self) -> Tensor:
+        """[copy, row, column], to look up in. Its gradient is what `update` takes."""
+        return torch.stack(self.copies).requires_grad_()
+
+    def copy_of(self, replicas: Tensor) -> Tensor:
+        return replicas % len(self.copies)
+
+    def update(self, gradients: Tensor, ids: Tensor, replicas: Tensor) -> None:
+        """`replicas` says for each of the batch's ids whose sample named it."""
+        for index, (copy, update) in enumerate(zip(self.copies, self._updates, strict=True)):
+            copy.grad = len(self.copies) * gradients[index]
+            update(ids[self.copy_of(replicas) == index].unique())
+            copy.copy_(self._stored(copy))
+
+    def average(self) -> Tensor:
+        return self._stored(torch.stack(self.copies).mean(dim=0))
+
+    def sync(self) -> None:
+        """Averages everything, as TorchRec does, whether or not it was touched."""
+        average = self.average()
+        for copy in self.copies:
+            copy.copy_(average)
+        for states in zip(*(update.state for update in self._updates), strict=True):
+            average = torch.stack(states).mean(dim=0)
+            for state in states:
+                state.copy_(average)
+
+    def _stored(self, values: Tensor) -> Tensor:
+        return values.to(self._storage or values.dtype).to(values.dtype)
