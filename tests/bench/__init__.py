@@ -1,0 +1,1 @@
+"""Races `tessera train` against TorchRec and plain PyTorch. Needs only torch and numpy."""

@@ -1,0 +1,195 @@
+"""One rank of TorchRec: its DLRM, its planner, DistributedModelParallel and FBGEMM's fused kernels.
+
+Where there is a choice, it goes TorchRec's way. Batches are built beforehand and lie on the device,
+ids are not checked, unweighted features get a collection of their own, and pooled embeddings reach
+the interaction without the copy that the stock model makes.
+"""
+
+import os
+from dataclasses import dataclass
+
+import torch
+import torch.distributed as dist
+from fbgemm_gpu.split_embedding_configs import EmbOptimType
+from fbgemm_gpu.split_table_batched_embeddings_ops_common import BoundsCheckMode
+from torch import Tensor, nn
+from torch.nn import functional
+from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor, KeyedTensor
+from torchrec.distributed import DistributedModelParallel, TrainPipelineSparseDist
+from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
+from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
+from torchrec.distributed.planner.storage_reservations import FixedPercentageStorageReservation
+from torchrec.models.dlrm import DLRM, DLRM_DCN
+from torchrec.streamable import Pipelineable
+
+from tests.bench.peer import PeerTask
+from tests.bench.workloads import DENSE_LR, EPS, SPARSE_LR
+from tests.reference import tensor_file
+from tests.reference.job import Feature, Job
+from tests.reference.samples import Samples
+
+FUSED_OPTIMIZERS = {
+    "adagrad": EmbOptimType.EXACT_ADAGRAD,
+    "rowwise_adagrad": EmbOptimType.EXACT_ROWWISE_ADAGRAD,
+}
+
+
+def feature_groups(job: Job) -> list[list[Feature]]:
+    """A collection is weighted as a whole, or not at all."""
+    groups = [[each for each in job.features if each.weighted == kind] for kind in (False, True)]
+    return [group for group in groups if group]
+
+
+def collection(features: list[Feature], dim: int) -> EmbeddingBagCollection:
+    tables = [
+        EmbeddingBagConfig(each.table.rows, dim, name=each.table.name, feature_names=[each.name])
+        for each in features
+    ]
+    weighted = all(each.weighted for each in features)
+    return EmbeddingBagCollection(tables, weighted, device=torch.device("meta"))
+
+
+@dataclass
+class Batch(Pipelineable):  # type: ignore[misc]
+    dense: Tensor
+    sparse: list[KeyedJaggedTensor]
+    labels: Tensor
+
+    def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
+        return self
+
+    def record_stream(self, stream: torch.Stream) -> None:
+        """Nothing to record: every batch outlives the run."""
+
+
+def build_batch(job: Job, samples: Samples, device: torch.device) -> Batch:
+    sparse = []
+    for features in feature_groups(job):
+        bags = [samples.bags[each.name] for each in features]
+        weights = [each.weights for each in bags if each.weights is not None]
+        jagged = KeyedJaggedTensor(
+            keys=[each.name for each in features],
+            values=torch.cat([each.ids for each in bags]),
+            lengths=torch.cat([each.offsets.diff() for each in bags]),
+            weights=torch.cat(weights) if weights else None,
+        )
+        sparse.append(jagged.to(device).sync())
+    return Batch(samples.dense.to(device), sparse, samples.labels.to(device))
+
+
+class Head(nn.Module):
+    """The stock model's dense modules, under their own names."""
+
+    def __init__(self, task: PeerTask) -> None:
+        super().__init__()
+        job = task.job
+        layers = (job.dense_inputs, [*job.bottom, job.dim], list(job.top))
+        tables = collection(list(job.features), job.dim)
+        if job.cross_layers:
+            stock = DLRM_DCN(tables, *layers, job.cross_layers, job.cross_rank)
+        else:
+            stock = DLRM(tables, *layers)
+        self.dense_arch = stock.dense_arch
+        self.inter_arch = stock.inter_arch
+        self.over_arch = stock.over_arch
+        self.task = task
+        self.names = [feature.name for feature in job.features]
+
+    def forward(self, dense: Tensor, pooled: list[KeyedTensor], labels: Tensor) -> Tensor:
+        with self.task.dense_precision():
+            dense = self.dense_arch(dense)
+            if len(pooled) == 1 and pooled[0].keys() == self.names:
+                values = pooled[0].values()
+            else:
+                (values,) = KeyedTensor.regroup(pooled, [self.names])
+            sparse = values.view(len(dense), len(self.names), -1)
+            logits = self.over_arch(self.inter_arch(dense, sparse)).squeeze(1)
+        return functional.binary_cross_entropy_with_logits(logits.float(), labels)
+
+
+class Model(nn.Module):
+    def __init__(self, task: PeerTask) -> None:
+        super().__init__()
+        groups = feature_groups(task.job)
+        self.collections = nn.ModuleList(collection(group, task.job.dim) for group in groups)
+        self.head = Head(task).to(task.device)
+        for name, parameter in self.head.named_parameters():
+            tensor_file.read_into(task.weights, name, parameter)
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        pooled = [each(batch.sparse[index]) for index, each in enumerate(self.collections)]
+        loss = self.head(batch.dense, pooled, batch.labels)
+        return loss, loss.detach()
+
+
+def shard(task: PeerTask, model: Model, example: Samples) -> DistributedModelParallel:
+    fused = {
+        "optimizer": FUSED_OPTIMIZERS[task.job.sparse.kind],
+        "learning_rate": SPARSE_LR,
+        "eps": EPS,
+        "bounds_check_mode": BoundsCheckMode.NONE,
+    }
+    sharders = [EmbeddingBagCollectionSharder(fused_params=fused)]
+    # Column cuts and replicas would change the optimizer, and CPUs have no row cuts.
+    cuts = ["table_wise", "row_wise"] if task.device_type == "cuda" else ["table_wise"]
+    constraints = {
+        each.table.name: ParameterConstraints(
+            sharding_types=cuts,
+            compute_kernels=["fused"],
+            pooling_factors=[len(example.bags[each.name].ids) / len(example)],
+        )
+        for each in task.job.features
+    }
+    device_bytes = torch.cuda.mem_get_info()[0] if task.device_type == "cuda" else None
+    planner = EmbeddingShardingPlanner(
+        Topology(task.ranks, task.device_type, hbm_cap=device_bytes),
+        batch_size=task.local_batch_size,
+        storage_reservation=FixedPercentageStorageReservation(0.05),
+        constraints=constraints,
+    )
+    sharded = DistributedModelParallel(
+        model,
+        device=task.device,
+        plan=planner.collective_plan(model, sharders, dist.group.WORLD),
+        sharders=sharders,
+        init_data_parallel=task.ranks > 1,
+    )
+    keys = {table.name: table.key for table in task.job.tables}
+    for name, table in model.collections.state_dict().items():
+        for part in table.local_shards():
+            first_row = part.metadata.shard_offsets[0]
+            tensor_file.read_into(task.weights, keys[name.split(".")[-2]], part.tensor, first_row)
+    return sharded
+
+
+def main(task: PeerTask) -> None:
+    os.environ["LOCAL_WORLD_SIZE"] = str(task.ranks)
+    backend = "nccl" if task.device_type == "cuda" else "gloo"
+    dist.init_process_group(
+        backend, f"file://{task.folder}/store", world_size=task.ranks, rank=task.rank
+    )
+    batches = [build_batch(task.job, samples, task.device) for samples in task.local_batches()]
+    model = Model(task)
+    sharded = shard(task, model, next(task.local_batches()))
+    # On a GPU the default, one kernel for all tensors, is the fastest that every version has.
+    fused = task.device_type == "cpu" or None
+    optimizer = torch.optim.Adagrad(model.head.parameters(), DENSE_LR, eps=EPS, fused=fused)
+    remaining = iter(batches)
+
+    def plain_step() -> Tensor:
+        optimizer.zero_grad()
+        loss: Tensor = sharded(next(remaining))[0]
+        torch.autograd.backward(loss)
+        optimizer.step()
+        return loss
+
+    if task.pipelined:
+        pipeline = TrainPipelineSparseDist(sharded, optimizer, task.device)
+        task.time(lambda: pipeline.progress(remaining))
+    else:
+        task.time(plain_step)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(PeerTask.from_command_line())
