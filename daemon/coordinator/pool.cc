@@ -87,8 +87,12 @@ void Pool::Remove(WorkerId id, Uptime now) {
   if (identity.has_launch()) {
     const auto launch = launches_.find(LaunchKey(identity));
     launch->second.last_change = now;
-    if (--launch->second.present == 0) launches_.erase(launch);
+    --launch->second.present;
   }
+  // An empty launch is kept for a while, since all its workers may just be starting afresh.
+  std::erase_if(launches_, [&](const auto& entry) {
+    return entry.second.present == 0 && now - entry.second.last_change > rejoin_deadline_;
+  });
   workers_.erase(id);
 }
 
@@ -135,7 +139,7 @@ Selection Pool::Select(int count, Uptime now) const {
 const Pool::Launch* Pool::ArrivingLaunch(Uptime now) const {
   for (const auto& [key, launch] : launches_) {
     const bool given_up = launch.was_complete && now - launch.last_change >= rejoin_deadline_;
-    if (launch.present < launch.expected && !given_up) return &launch;
+    if (launch.present > 0 && launch.present < launch.expected && !given_up) return &launch;
   }
   return nullptr;
 }

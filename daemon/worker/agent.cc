@@ -50,7 +50,7 @@ Agent::Inbox Agent::Collect(Clock::duration timeout) {
   }
   if (!exit_ && abandoned_at_ && IsRunning() &&
       Clock::now() - *abandoned_at_ >= options_.abandon_grace) {
-    exit_ = Exit::kStuck;
+    exit_ = Exit::kSpent;
     exit_reason_ = "it is stuck in a job that has ended, and starts afresh";
   }
   return {.orders = std::exchange(inbox_.orders, std::nullopt), .call_ended = inbox_.call_ended};
@@ -139,6 +139,7 @@ void Agent::Obey(const v1::WorkerOrders& orders) {
 
   const bool wants_job = orders.action() != v1::WorkerOrders::IDLE;
   const bool has_that_job = wants_job && job_ && job_->Runs(orders.assignment());
+  is_dismissed_ = !wants_job;
   if (!has_that_job && IsRunning()) {
     job_->RequestStop();
     if (!abandoned_at_) abandoned_at_ = Clock::now();
@@ -157,8 +158,16 @@ void Agent::Obey(const v1::WorkerOrders& orders) {
 v1::WorkerStatus Agent::TakeStock() {
   v1::WorkerStatus status;
   status.set_orders_revision(orders_revision_);
-  status.set_leaving(exit_reason_);
   if (job_) *status.mutable_attempt() = job_->status();
+  const bool has_failed = status.attempt().state() == v1::AttemptStatus::FAILED ||
+                          status.attempt().state() == v1::AttemptStatus::PEER_FAILED;
+  const bool is_on_gpu = options_.identity.device().kind() == v1::Device::CUDA;
+  // In the very status that would make the worker idle, so that it is given no further job.
+  if (has_failed && is_on_gpu && is_dismissed_ && !exit_) {
+    exit_ = Exit::kSpent;
+    exit_reason_ = "its job failed on the GPU, and it starts afresh";
+  }
+  status.set_leaving(exit_reason_);
   if (status.attempt().state() != v1::AttemptStatus::RUNNING) {
     if (!store_socket_) store_socket_.emplace(options_.identity.address());
     status.set_store_address(ToString(store_socket_->address()));

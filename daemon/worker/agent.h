@@ -32,8 +32,9 @@ class Agent {
  public:
   enum class Exit {
     kLeft,
-    // A job that was given up has not returned. Only ending the process frees its thread.
-    kStuck,
+    // Only a new process will do: a job that was given up has not returned, or a job has failed on
+    // a GPU, where an error or an aborted collective can spoil the CUDA context for good.
+    kSpent,
   };
 
   // Throws std::runtime_error if it cannot listen on the identity's address.
@@ -78,6 +79,7 @@ class Agent {
   Inbox inbox_;
 
   // Only Run's thread touches these.
+  bool is_dismissed_ = false;  // Whether the latest orders name no job.
   int64_t orders_revision_ = 0;
   std::optional<Exit> exit_;
   std::string exit_reason_;

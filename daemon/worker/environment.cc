@@ -89,12 +89,13 @@ int DefaultThreads(const Environment& environment) {
 }
 
 int CudaDeviceIndex(const Environment& environment, int visible_devices) {
-  if (visible_devices == 1) return 0;
+  // A scheduler may show each task only its own GPU. Our launcher then sets LOCAL_RANK to 0.
+  if (visible_devices == 1 && !environment("TESSERA_LAUNCHER_ID")) return 0;
   const int local_rank = ReadCount(environment, "LOCAL_RANK", 0).value_or(0);
   if (local_rank >= visible_devices) {
     throw std::invalid_argument(
-        fmt::format("LOCAL_RANK is {}, but only {} GPUs are visible. Start one worker for each "
-                    "GPU, or use --device cpu.",
+        fmt::format("LOCAL_RANK is {}, but the number of visible GPUs is {}. Start one worker for "
+                    "each GPU, or use --device cpu.",
                     local_rank, visible_devices));
   }
   return local_rank;

@@ -32,7 +32,7 @@ void LogEnd(const Status& status) {
 
 JobThread::JobThread(JobRunner runner, v1::Assignment assignment, int store_socket,
                      std::function<void()> on_end)
-    : assignment_(std::move(assignment)) {
+    : assignment_(std::move(assignment)), on_end_(std::move(on_end)) {
   status_.set_job_id(assignment_.job_id());
   status_.set_generation(assignment_.generation());
   status_.set_state(Status::RUNNING);
@@ -40,10 +40,7 @@ JobThread::JobThread(JobRunner runner, v1::Assignment assignment, int store_sock
   spdlog::info("job {} starts here as rank {} of {}", assignment_.job_id(), assignment_.rank(),
                assignment_.plan().world_size());
   thread_ =
-      std::jthread([this, runner = std::move(runner), store_socket, on_end = std::move(on_end)] {
-        Run(runner, store_socket);
-        on_end();
-      });
+      std::jthread([this, runner = std::move(runner), store_socket] { Run(runner, store_socket); });
 }
 
 JobThread::~JobThread() {
@@ -66,27 +63,36 @@ Status JobThread::status() const {
 }
 
 void JobThread::Run(const JobRunner& runner, int store_socket) {
-  Status::State state = Status::FAILED;
-  std::string error;
   try {
     const v1::Progress last = runner(assignment_, store_socket, *this);
     Report(last);
-    state = last.phase() == v1::Progress::FINISHED ? Status::FINISHED : Status::STOPPED;
-  } catch (const PeerError& peer_error) {
-    state = Status::PEER_FAILED;
-    error = peer_error.what();
-  } catch (const std::bad_alloc&) {
-    error = "out of host memory. Use more hosts, smaller tables or a smaller batch.";
-  } catch (const std::exception& own_error) {
-    error = own_error.what();
+    End(last.phase() == v1::Progress::FINISHED ? Status::FINISHED : Status::STOPPED, "");
+  } catch (const std::exception&) {
+    Fail(std::current_exception());
   }
+}
 
+void JobThread::Fail(const std::exception_ptr& failure) {
+  try {
+    std::rethrow_exception(failure);
+  } catch (const PeerError& peer_error) {
+    End(Status::PEER_FAILED, peer_error.what());
+  } catch (const std::bad_alloc&) {
+    End(Status::FAILED, "out of host memory. Use more hosts, smaller tables or a smaller batch.");
+  } catch (const std::exception& own_error) {
+    End(Status::FAILED, own_error.what());
+  }
+}
+
+void JobThread::End(Status::State state, const std::string& error) {
   {
     const std::lock_guard lock(mutex_);
+    if (status_.state() != Status::RUNNING) return;
     status_.set_state(state);
     status_.set_error(ToMessageText(error, kMaxErrorBytes));
   }
   LogEnd(status());
+  on_end_();
 }
 
 }  // namespace tessera

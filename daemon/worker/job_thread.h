@@ -1,8 +1,10 @@
 #pragma once
 
 #include <atomic>
+#include <exception>
 #include <functional>
 #include <mutex>
+#include <string>
 #include <thread>
 
 #include "proto/worker_service.pb.h"
@@ -28,6 +30,9 @@ class JobThread {
   // For the run.
   bool StopRequested() const { return stop_requested_; }
   void Report(const v1::Progress& progress);
+  // Ends the attempt as if the run had thrown this, though it may never return. Only for a GPU,
+  // whose worker starts afresh after a failure and so does not wait for the thread.
+  void Fail(const std::exception_ptr& failure);
 
   // For its owner.
   void RequestStop() { stop_requested_ = true; }
@@ -36,8 +41,11 @@ class JobThread {
 
  private:
   void Run(const JobRunner& runner, int store_socket);
+  // Only the first call counts.
+  void End(v1::AttemptStatus::State state, const std::string& error);
 
   const v1::Assignment assignment_;
+  const std::function<void()> on_end_;
   std::atomic<bool> stop_requested_ = false;
   mutable std::mutex mutex_;
   v1::AttemptStatus status_;

@@ -12,6 +12,7 @@ class ThreadControl final : public JobControl {
 
   bool StopRequested() override { return thread_.StopRequested(); }
   void Report(const v1::Progress& progress) override { thread_.Report(progress); }
+  void ReportGpuFailure(const std::exception_ptr& failure) override { thread_.Fail(failure); }
 
  private:
   JobThread& thread_;

@@ -7,6 +7,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <iostream>
 #include <optional>
 #include <stdexcept>
 #include <thread>
@@ -95,11 +96,13 @@ void WorkerMain(int argc, char** argv, const Trainer& trainer) {
   try {
     const std::optional<WorkerFlags> flags = ParseWorkerFlags(argc, argv);
     if (!flags) Exit(0);
+    // Gloo announces each of its connections there, and a worker prints no results.
+    std::cout.setstate(std::ios::failbit);
     const AgentOptions options = Configure(*flags, trainer);
     agent.emplace(options, trainer.make_runner(options.identity));
     HandleExitSignals([&](const std::string& name) { agent->Leave("it received " + name); });
-    if (agent->Run() == Agent::Exit::kStuck) {
-      spdlog::warn("a job that has ended is stuck; starting afresh");
+    if (agent->Run() == Agent::Exit::kSpent) {
+      spdlog::warn("starting afresh, to be rid of what the last job left behind");
       StartAfresh(argv);
     }
     Exit(SignalExitCode());

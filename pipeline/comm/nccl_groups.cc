@@ -9,6 +9,7 @@
 #include <stdexcept>
 #include <thread>
 
+#include "kernels/out_of_memory.h"
 #include "pipeline/comm/network_interface.h"
 #include "pipeline/comm/peer_error.h"
 
@@ -26,6 +27,11 @@ void CheckNccl(ncclResult_t result, const char* what) {
   const std::string message = std::string("NCCL failed during ") + what + ": " +
                               ncclGetErrorString(result) + ". " + ncclGetLastError(nullptr);
   if (result == ncclRemoteError) throw PeerError(message);
+  // NCCL has no code for this, only words.
+  if (message.find("out of memory") != std::string::npos ||
+      message.find("Failed to CUDA calloc") != std::string::npos) {
+    throw OutOfMemory("out of GPU memory (" + message + ")");
+  }
   throw std::runtime_error(message);
 }
 

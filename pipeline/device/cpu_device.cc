@@ -63,7 +63,7 @@ void* CpuDevice::Allocate(size_t bytes, Memory /*memory*/) {
     // Linux grants more than it has, and then kills the process with no word of why.
     data = MapHugePages(bytes);
   }
-  if (data == nullptr) throw OutOfMemory("memory", bytes, AvailableMemory());
+  if (data == nullptr) throw Shortage("memory", bytes, AvailableMemory());
   return data;
 }
 

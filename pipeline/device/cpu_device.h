@@ -14,6 +14,7 @@ class CpuDevice : public Device {
 
   const Kernels& kernels() const override;
   bool IsDiscrete() const override { return false; }
+  void BindThread() override {}
   void* Allocate(size_t bytes, Memory memory) override;
   void Free(void* data, size_t bytes, Memory memory) noexcept override;
   std::unique_ptr<Stream> NewStream(StreamRole role) override;

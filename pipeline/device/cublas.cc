@@ -10,6 +10,7 @@ namespace {
 
 void CheckCublas(cublasStatus_t status, const char* what) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
+  if (status == CUBLAS_STATUS_ALLOC_FAILED) throw OutOfMemory("out of GPU memory in cuBLAS");
   throw std::runtime_error(std::string("cuBLAS failed while ") + what + ": " +
                            cublasGetStatusString(status));
 }

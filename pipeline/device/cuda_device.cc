@@ -35,8 +35,10 @@ class CudaMemory {
     }
   }
 
+  void BindThread() const { CheckCuda(cudaSetDevice(index_), "choosing the GPU"); }
+
   void* Allocate(size_t bytes, Memory memory) {
-    CheckCuda(cudaSetDevice(index_), "choosing the GPU");
+    BindThread();
     void* data = nullptr;
     const cudaError_t status = memory == Memory::kDevice
                                    ? cudaMalloc(&data, bytes)
@@ -53,13 +55,13 @@ class CudaMemory {
     // Clears the error, which the next launch would otherwise report as its own.
     static_cast<void>(cudaGetLastError());
     if (memory == Memory::kStaging) {
-      throw OutOfMemory("pinned host memory", bytes,
-                        sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE));
+      throw Shortage("pinned host memory", bytes,
+                     sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE));
     }
     size_t free = 0;
     size_t total = 0;
     CheckCuda(cudaMemGetInfo(&free, &total), "reading the free memory");
-    throw OutOfMemory("memory on GPU " + std::to_string(index_), bytes, free);
+    throw Shortage("memory on GPU " + std::to_string(index_), bytes, free);
   }
 
   int index_;
@@ -76,6 +78,7 @@ class CudaDevice : public Device {
 
   const Kernels& kernels() const override { return CudaKernels(); }
   bool IsDiscrete() const override { return true; }
+  void BindThread() override { memory_.BindThread(); }
 
   void* Allocate(size_t bytes, Memory memory) override { return memory_.Allocate(bytes, memory); }
   void Free(void* /*data*/, size_t /*bytes*/, Memory /*memory*/) noexcept override {}

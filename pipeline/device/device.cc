@@ -6,9 +6,10 @@
 
 namespace tessera {
 
-OutOfMemory::OutOfMemory(const std::string& memory_name, size_t wanted, size_t free)
-    : std::runtime_error("out of " + memory_name + ": " + FormatBytes(wanted) +
-                         " more is needed, and " + FormatBytes(free) + " is free") {}
+OutOfMemory Shortage(const std::string& memory_name, size_t wanted, size_t free) {
+  return OutOfMemory("out of " + memory_name + ": " + FormatBytes(wanted) +
+                     " more is needed, and " + FormatBytes(free) + " is free");
+}
 
 void RunAndWait(Device& device, Stream& stream, Stream::Work work) {
   const std::unique_ptr<Event> done = device.NewEvent();

@@ -6,10 +6,10 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <stdexcept>
 #include <string>
 
 #include "kernels/kernels.h"
+#include "kernels/out_of_memory.h"
 
 namespace tessera {
 
@@ -46,10 +46,7 @@ enum class Memory {
   kStaging,  // The host's memory, pinned so that copies do not block.
 };
 
-class OutOfMemory : public std::runtime_error {
- public:
-  OutOfMemory(const std::string& memory_name, size_t wanted, size_t free);
-};
+OutOfMemory Shortage(const std::string& memory_name, size_t wanted, size_t free);
 
 // result = left * right, or result += left * right. Products are summed in fp32, and no size is 0.
 struct MatMul {
@@ -85,6 +82,9 @@ class Device {
   virtual const Kernels& kernels() const = 0;
   // Whether the device has memory of its own, and computes while the host goes on.
   virtual bool IsDiscrete() const = 0;
+
+  // Makes this the calling thread's device. The thread that made it need not call this.
+  virtual void BindThread() = 0;
 
   // Uninitialized and aligned to 64 bytes. Throws OutOfMemory.
   virtual void* Allocate(size_t bytes, Memory memory) = 0;

@@ -24,7 +24,8 @@ RoutedBatch::Sections::Sections(const Route& route) {
 }
 
 RoutedBatch::RoutedBatch(Device& device, const Route& route, const LocalTables& tables)
-    : kernels_(device.kernels()),
+    : device_(device),
+      kernels_(device.kernels()),
       route_(route),
       outgoing_(device, route),
       layout_(route),
@@ -44,6 +45,8 @@ RoutedBatch::RoutedBatch(Device& device, const Route& route, const LocalTables& 
 
 void RoutedBatch::Describe(std::span<const int64_t> batch_sizes,
                            std::span<const std::span<const int64_t>> counts) {
+  // Workspaces are sized for the calling thread's GPU, and this may be a new loader's thread.
+  device_.BindThread();
   size_ = batch_sizes[route_.rank];
   layout_.Arrange(batch_sizes);
   PlaceMessages(batch_sizes, counts);

@@ -72,6 +72,7 @@ class RoutedBatch {
   void DescribeGather();
   void DescribeScatter();
 
+  Device& device_;
   const Kernels& kernels_;
   const Route& route_;
   OutgoingIds outgoing_;

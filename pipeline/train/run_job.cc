@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 
 #include "pipeline/device/cpu_device.h"
@@ -53,24 +54,35 @@ std::string ExplainShortage(const OutOfMemory& shortage, const JobConfig& config
       config.max_rank_batch_size(), remedies);
 }
 
+// The exception that is being handled, in the words in which the user should get it.
+std::exception_ptr CurrentFailure(const JobConfig& config) {
+  try {
+    throw;
+  } catch (const OutOfMemory& shortage) {
+    return std::make_exception_ptr(std::runtime_error(ExplainShortage(shortage, config)));
+  } catch (...) {
+    return std::current_exception();
+  }
+}
+
 }  // namespace
 
 v1::Progress RunJob(const v1::Assignment& assignment, const WorkerResources& resources,
                     JobControl& control) {
   const JobConfig config = ConfigOf(assignment);
+  std::unique_ptr<Backend> backend;
+  std::optional<RankTrainer> trainer;
   try {
-    const std::unique_ptr<Backend> backend = Connect(assignment, resources);
-    RankTrainer trainer(assignment, config, *backend, ReaderThreads(resources), control);
-    try {
-      v1::Progress result = trainer.Run();
-      backend->Leave();
-      return result;
-    } catch (...) {
-      backend->Abort();
-      throw;
-    }
-  } catch (const OutOfMemory& shortage) {
-    throw std::runtime_error(ExplainShortage(shortage, config));
+    backend = Connect(assignment, resources);
+    trainer.emplace(assignment, config, *backend, ReaderThreads(resources), control);
+    v1::Progress result = trainer->Run();
+    backend->Leave();
+    return result;
+  } catch (...) {
+    const std::exception_ptr failure = CurrentFailure(config);
+    if (resources.device == DeviceKind::kCuda) control.ReportGpuFailure(failure);
+    if (backend) backend->Abort();
+    std::rethrow_exception(failure);
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <string>
 
 #include "proto/assignment.pb.h"
@@ -29,6 +30,8 @@ class JobControl {
   // Once any rank says true, all ranks stop after one step that they agree on.
   virtual bool StopRequested() = 0;
   virtual void Report(const v1::Progress& progress) = 0;
+  // Tells of what RunJob is about to throw, since cleaning up after a stuck GPU may never end.
+  virtual void ReportGpuFailure(const std::exception_ptr& failure) = 0;
 };
 
 // Runs one rank of a job: connects to its peers, trains, evaluates and exports. The result's phase

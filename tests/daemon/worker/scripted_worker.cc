@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <cstdlib>
 #include <stdexcept>
 #include <thread>
 
@@ -39,9 +40,13 @@ v1::Progress RunScript(const v1::Assignment& assignment, int store_socket, JobTh
     throw PeerError("connection reset");
   }
   if (script == "finish") progress.set_phase(v1::Progress::FINISHED);
-  while (script == "hang" || (script == "loop" && !thread.StopRequested())) {
+  if (script == "wedge")
+    thread.Fail(std::make_exception_ptr(std::runtime_error("the GPU is stuck")));
+  const bool never_returns = script == "hang" || script == "wedge";
+  while (never_returns || (script.starts_with("loop") && !thread.StopRequested())) {
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
+  if (script == "loop-then-fail") throw PeerError("connection reset");
   progress.set_step(4);
   return progress;
 }
@@ -52,7 +57,7 @@ v1::Progress RunScript(const v1::Assignment& assignment, int store_socket, JobTh
 int main(int argc, char** argv) {
   tessera::WorkerMain(argc, argv,
                       {.check_installation = [] {},
-                       .count_cuda_devices = [] { return 0; },
+                       .count_cuda_devices = [] { return std::getenv("PRETEND_GPU") ? 1 : 0; },
                        .why_no_cuda = [] { return "this is a test."; },
                        .make_runner = [](const auto& /*identity*/) { return tessera::RunScript; }});
 }

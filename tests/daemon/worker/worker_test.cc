@@ -182,6 +182,44 @@ TEST_CASE("a stuck worker starts afresh under its pid, without its descriptors")
   CHECK(ReadFile("/proc/" + std::to_string(pool.first.pid()) + "/comm") == "scripted_worker\n");
 }
 
+TEST_CASE_METHOD(LocalCoordinator, "a worker whose job failed on a GPU starts afresh") {
+  const WorkerProcess worker(*this, {"PRETEND_GPU=1"});
+  CHECK(AwaitEnd(Submit("finish", 1)).state() == v1::Job::SUCCEEDED);
+  CHECK(AwaitEnd(Submit("fail", 1)).state() == v1::Job::FAILED);
+  const v1::Job next = AwaitEnd(Submit("finish", 1));
+  CHECK(next.state() == v1::Job::SUCCEEDED);
+  CHECK(next.workers(0).pid() == worker.pid());
+  CHECK_THAT(worker.Log(), ContainsSubstring("starting afresh"));
+}
+
+TEST_CASE_METHOD(LocalCoordinator, "a job that is stuck in a GPU's clean-up still fails") {
+  const WorkerProcess worker(*this, {"PRETEND_GPU=1"});
+  CHECK_THAT(AwaitEnd(Submit("wedge", 1)).error(), EndsWith("the GPU is stuck"));
+  CHECK(AwaitEnd(Submit("finish", 1)).state() == v1::Job::SUCCEEDED);
+}
+
+TEST_CASE("a launch whose survivors all start afresh is not waited for in vain") {
+  const LocalCoordinator pool({.rejoin = 3s});
+  const auto on_gpu = [](Strings variables) {
+    variables.emplace_back("PRETEND_GPU=1");
+    return variables;
+  };
+  const WorkerProcess first(pool, on_gpu(AsRank(0)));
+  const WorkerProcess second(pool, on_gpu(AsRank(1)));
+  const std::string id = pool.Submit("loop-then-fail", 2);
+  pool.AwaitStep(id, 3);
+  kill(second.pid(), SIGKILL);
+  pool.AwaitEnd(id);
+  CHECK(pool.AwaitEnd(pool.Submit("finish", 0)).workers_size() == 1);
+  CHECK_THAT(first.Log(), ContainsSubstring("starting afresh"));
+}
+
+TEST_CASE_METHOD(LocalCoordinator, "two workers of one launcher do not share its only GPU") {
+  WorkerProcess second(*this, {"PRETEND_GPU=1", "TESSERA_LAUNCHER_ID=mine", "LOCAL_RANK=1"});
+  CHECK(second.AwaitExitCode() == 2);
+  CHECK_THAT(second.Log(), ContainsSubstring("--device cpu"));
+}
+
 TEST_CASE_METHOD(TwoWorkers, "workers outlive their coordinator and join the next") {
   StartLoop();
   server.reset();
@@ -225,12 +263,12 @@ TEST_CASE("the device and the threads follow the launcher's variables") {
   const std::map<std::string, std::string> variables = {{"LOCAL_RANK", "2"},
                                                         {"OMP_NUM_THREADS", "6,1"}};
   const Environment environment = [&](const char* name) {
-    return std::optional(variables.at(name));
+    return variables.contains(name) ? std::optional(variables.at(name)) : std::nullopt;
   };
   CHECK(DefaultThreads(environment) == 6);
   CHECK(CudaDeviceIndex(environment, 4) == 2);
   CHECK(CudaDeviceIndex(environment, 1) == 0);
-  CHECK_THROWS_WITH(CudaDeviceIndex(environment, 2), ContainsSubstring("only 2 GPUs"));
+  CHECK_THROWS_WITH(CudaDeviceIndex(environment, 2), ContainsSubstring("visible GPUs is 2"));
 }
 
 }  // namespace

@@ -65,7 +65,12 @@ T __shfl_xor_sync(unsigned mask, T value, int flip, int width = 32) {
 
 using cudaStream_t = struct CUstream_st*;
 
-enum cudaError_t { cudaSuccess, cudaErrorInvalidValue, cudaErrorLaunchFailure };
+enum cudaError_t {
+  cudaSuccess,
+  cudaErrorInvalidValue,
+  cudaErrorMemoryAllocation,
+  cudaErrorLaunchFailure
+};
 
 struct dim3 {
   dim3(unsigned size = 1) : x(size) {}
