@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tests.bench.peer import PeerTask
-from tests.bench.workloads import DENSE_LR, EPS, SPARSE_LR
+from tests.bench.workloads import EPS, SPARSE_LR
 from tests.reference import model, tensor_file
 from tests.reference.samples import Bags, Samples
 
@@ -45,7 +45,7 @@ def main(task: PeerTask) -> None:
         tensor.requires_grad_()
     tables = {table.key: weights[table.key] for table in job.tables}
     dense = [tensor for name, tensor in weights.items() if name not in tables]
-    dense_optimizer = torch.optim.Adagrad(dense, DENSE_LR, eps=EPS)
+    dense_optimizer = torch.optim.Adagrad(dense, job.dense.lr, eps=EPS)
     sparse_optimizer = (
         SparseRowwiseAdagrad(list(tables.values()))
         if job.sparse.kind == "rowwise_adagrad"

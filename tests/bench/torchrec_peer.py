@@ -23,7 +23,7 @@ from torchrec.models.dlrm import DLRM, DLRM_DCN
 from torchrec.streamable import Pipelineable
 
 from tests.bench.peer import PeerTask
-from tests.bench.workloads import DENSE_LR, EPS, SPARSE_LR
+from tests.bench.workloads import EPS, SPARSE_LR
 from tests.reference import tensor_file
 from tests.reference.job import Feature, Job
 from tests.reference.samples import Samples
@@ -173,7 +173,9 @@ def main(task: PeerTask) -> None:
     sharded = shard(task, model, next(task.local_batches()))
     # On a GPU the default, one kernel for all tensors, is the fastest that every version has.
     fused = task.device_type == "cpu" or None
-    optimizer = torch.optim.Adagrad(model.head.parameters(), DENSE_LR, eps=EPS, fused=fused)
+    optimizer = torch.optim.Adagrad(
+        model.head.parameters(), task.job.dense.lr, eps=EPS, fused=fused
+    )
     remaining = iter(batches)
 
     def plain_step() -> Tensor:

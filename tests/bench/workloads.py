@@ -20,7 +20,7 @@ MLPERF_BAGS = (3, 2, 1, 2, 6, 1, 1, 1, 1, 7, 3, 8, 1, 6, 9, 5, 1, 1, 1, 12, 100,
 DENSE_INPUTS = 13
 OPTIMIZERS = ("rowwise_adagrad", "adagrad")
 # Gentle enough that rounding does not send the sides' losses apart. Speed does not depend on them.
-SPARSE_LR, DENSE_LR, EPS = 0.01, 0.0002, 1e-4
+SPARSE_LR, EPS = 0.01, 1e-4
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,8 @@ class Workload:
     cross_layers: int = 0
     cross_rank: int = 0
     dense_precision: str = "fp32"
+    # As gentle. Wider layers need less.
+    dense_lr: float = 2e-4
     optimizers: tuple[str, ...] = OPTIMIZERS
     # Such a workload's batch size is for each GPU.
     needs_gpu: bool = False
@@ -56,7 +58,7 @@ class Workload:
         return Job(
             tuple(features),
             sparse=Optimizer(optimizer, SPARSE_LR, EPS),
-            dense=Optimizer("adagrad", DENSE_LR, EPS),
+            dense=Optimizer("adagrad", self.dense_lr, EPS),
             dim=self.dim,
             dense_inputs=DENSE_INPUTS,
             bottom=self.bottom,
@@ -105,6 +107,7 @@ _MLPERF = Workload(
     cross_layers=3,
     cross_rank=512,
     dense_precision="bf16",
+    dense_lr=1e-5,
     optimizers=("adagrad",),
     needs_gpu=True,
 ).capped(10_000_000)
