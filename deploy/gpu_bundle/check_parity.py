@@ -15,11 +15,12 @@ from pathlib import Path
 import torch
 
 from tests.e2e.cluster import DEVICE, Cluster
-from tests.reference import cases
+from tests.reference import cases, shop
 from tests.reference.cases import every_sharding
-from tests.reference.job import Job
+from tests.reference.job import Feature, Job, Table
 from tests.reference.parity import RunJob, run_spec, run_trial, write_inputs
 
+TRAINED = cases.with_trained_weights(every_sharding("adam"))
 JOBS = {
     **{f"dlrm, {name}": every_sharding(name) for name in cases.SPARSE_OPTIMIZERS},
     "mean pooling": every_sharding("rowwise_adagrad", "adagrad", pooling="mean"),
@@ -32,10 +33,30 @@ JOBS = {
     "bf16 dcn_v2": cases.in_bf16(cases.as_dcn_v2(every_sharding())),
     "fp16 tables": cases.with_half_tables(every_sharding(), "fp16"),
     "bf16 tables": cases.with_half_tables(every_sharding(), "bf16"),
+    "semi_sync": cases.semi_sync(every_sharding()),
+    "stashed gradients": cases.semi_sync(every_sharding("adam", "adam"), 5, stash_gradients=True),
+    "trained weights": TRAINED,
+    "trained weights, semi_sync": cases.semi_sync(TRAINED),
 }
 
 # Returns what went wrong.
 Case = Callable[[Path, RunJob], list[str]]
+
+
+def replica_jobs(replicas: int) -> dict[str, Job]:
+    """A sync takes small tables whole, and of large ones the touched rows."""
+    large = [Feature(name, Table(name, 5000, name)) for name in ("row_wise", "table_wise")]
+    jobs_and_intervals = {
+        "sgd": (every_sharding("sgd"), 1),
+        "large tables": (cases.job_of(*large, sparse="adam"), 3),
+        "moment scaling": (cases.with_moment_scaling(every_sharding("rowwise_adagrad")), 3),
+        "bf16 tables": (cases.with_half_tables(every_sharding(), "bf16"), 3),
+        "semi_sync": (cases.semi_sync(every_sharding()), 3),
+    }
+    return {
+        f"replicas, {name}": cases.replicated(job, interval, replicas=replicas)
+        for name, (job, interval) in jobs_and_intervals.items()
+    }
 
 
 def against_pytorch(job: Job, folder: Path, run: RunJob) -> list[str]:
@@ -48,6 +69,36 @@ def bitwise_rerun(folder: Path, run: RunJob) -> list[str]:
     spec = write_inputs(job, folder).spec
     first, second = (run_spec(spec, folder / name, run).export for name in ("first", "second"))
     return [] if first.read_bytes() == second.read_bytes() else ["the exports differ"]
+
+
+def preprocessing(folder: Path, run: RunJob) -> list[str]:
+    trial = run_trial(shop.JOB_WITHOUT_HASHES, folder, run, shop.write_inputs)
+    spec = trial.inputs.spec | {"parallel": {"pipeline_postproc": False}}
+    within = run_spec(spec, folder / "within", run)
+    is_same = within.export.read_bytes() == trial.output.export.read_bytes()
+    return trial.problems() + ([] if is_same else ["pipeline_postproc changes the export"])
+
+
+def evaluation_changes_nothing(job: Job, folder: Path, run: RunJob) -> list[str]:
+    spec = write_inputs(job, folder).spec
+    plain = run_spec(spec, folder / "plain", run)
+    spec["data"]["eval"] = spec["data"]["train"]
+    spec["train"]["eval_every_steps"] = 3
+    watched = run_spec(spec, folder / "watched", run)
+    return (
+        [] if plain.export.read_bytes() == watched.export.read_bytes() else ["the exports differ"]
+    )
+
+
+def checks_for(workers: int) -> dict[str, Case]:
+    jobs = JOBS | (replica_jobs(workers) if workers > 1 else {})
+    checks: dict[str, Case] = {name: partial(against_pytorch, job) for name, job in jobs.items()}
+    watched = cases.semi_sync(cases.replicated(every_sharding("adam"), 7, replicas=workers))
+    return checks | {
+        "preprocessing": preprocessing,
+        "evaluation in between": partial(evaluation_changes_nothing, watched),
+        "bitwise rerun": bitwise_rerun,
+    }
 
 
 def add_workers(cluster: Cluster, workers: int) -> None:
@@ -73,8 +124,7 @@ def main() -> int:
     parser.add_argument("--workers", type=int, required=True)
     workers = parser.parse_args().workers
     torch.set_num_threads(1)
-    checks: dict[str, Case] = {name: partial(against_pytorch, job) for name, job in JOBS.items()}
-    checks["bitwise rerun"] = bitwise_rerun
+    checks = checks_for(workers)
 
     failed = []
     with Cluster() as cluster:

@@ -5,6 +5,12 @@ must end at the same loss. The first quarter of the steps is warm-up. Tessera ru
 `tessera train` and reads Parquet as it goes; the others get batches built beforehand, which their
 peak memory includes. TorchRec runs in the fastest of the configurations tried in the first round.
 The exit code is 1 if a loss differs or memory is over its bound; speed never decides it.
+
+--sync times the syncs of two replicas of one worker, by default on one-hot under rowwise_adagrad:
+as the workload is, with smaller tables, and with more rows touched. It sets them against the
+fastest of several ways to average all weights and state over Gloo.
+
+--moment-scaling trains job files that use an Adagrad with 1, 2 and 4 replicas of one worker.
 """
 
 import argparse
@@ -15,9 +21,11 @@ import sys
 import tempfile
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
-from tests.bench import inputs, report, sides
+from tests.bench import inputs, report, sides, sync
 from tests.bench.memory import Growth, measure_growth, steps_to_fill_buffers
+from tests.bench.moment_scaling import study_moment_scaling
 from tests.bench.processes import RunError
 from tests.bench.race import Race, run_race
 from tests.bench.workloads import OPTIMIZERS, WORKLOADS, Workload
@@ -38,7 +46,7 @@ def parse_arguments() -> argparse.Namespace:
         "./dev bench", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("--workload", nargs="+", choices=[*WORKLOADS, "all"], default=["multi-hot"])
+    add("--workload", nargs="+", choices=[*WORKLOADS, "all"], help="default: multi-hot")
     add("--optimizer", nargs="+", choices=OPTIMIZERS, help="default: all that the workload has")
     add("--peers", nargs="*", choices=list(PEERS), default=list(PEERS))
     add("--workers", type=positive, default=1, help="Tessera's workers (default: 1)")
@@ -47,12 +55,21 @@ def parse_arguments() -> argparse.Namespace:
     add("--pytorch-rounds", type=positive, default=1, help="of these, plain PyTorch's (default: 1)")
     add("--steps", type=positive, help="steps in a run, warm-up included")
     add("--max-rows", type=positive, help="shrink larger tables to this, for a quick look")
-    add("--memory-growth", action="store_true", help="no race: memory with 1x and 10x the data")
+    mode = parser.add_mutually_exclusive_group().add_argument
+    mode("--memory-growth", action="store_true", help="no race: memory with 1x and 10x the data")
+    mode("--sync", action="store_true", help="no race: the time that replicas take to sync")
+    mode("--moment-scaling", nargs="+", type=Path, metavar="JOB", help="no race: its effect on AUC")
+    add("--seeds", type=positive, default=3, help="for --moment-scaling (default: 3)")
     add("--timeout", type=positive, default=1800, help="seconds for one run (default: 1800)")
     add("--json", type=Path, metavar="FILE", help="also write every figure to this file")
     arguments = parser.parse_args()
 
     on_gpu = arguments.device == "cuda"
+    if on_gpu and (arguments.sync or arguments.moment_scaling):
+        parser.error("--sync and --moment-scaling run on the CPU")
+    arguments.workload = arguments.workload or ["one-hot" if arguments.sync else "multi-hot"]
+    if arguments.sync:
+        arguments.optimizer = arguments.optimizer or ["rowwise_adagrad"]
     runnable = [name for name, each in WORKLOADS.items() if on_gpu or not each.needs_gpu]
     if "all" in arguments.workload:
         arguments.workload = runnable
@@ -69,6 +86,8 @@ def sized(workload: Workload, arguments: argparse.Namespace) -> Workload:
     steps = workload.steps
     if arguments.memory_growth:
         steps = steps_to_fill_buffers(workload)
+    elif arguments.sync:
+        steps = sync.STEPS
     elif arguments.device == "cuda":
         steps *= GPU_STEP_FACTOR
     workload = replace(
@@ -113,12 +132,21 @@ def measure(arguments: argparse.Namespace, scratch: Path) -> int:
     peers = [peer for peer in PEERS if peer not in absent]
     workloads = [sized(WORKLOADS[name], arguments) for name in arguments.workload]
 
-    results: list[Race] | list[Growth]
-    if arguments.memory_growth:
+    results: list[Any]
+    judged: list[Race] | list[Growth] = []
+    if arguments.moment_scaling:
+        results = study_moment_scaling(arguments.moment_scaling, arguments.seeds)
+        print(report.moment_scaling_table(results))
+    elif arguments.sync:
+        results = [sync.compare_syncs(setup, w, name) for w in workloads for name in w.optimizers]
+        print(report.sync_table(results))
+    elif arguments.memory_growth:
         results = [measure_growth(setup, w, name) for w in workloads for name in w.optimizers]
+        judged = results
         print(report.growth_table(results))
     else:
         results = [race for each in workloads for race in race_all(setup, each, peers, arguments)]
+        judged = results
         print(report.race_table(results, absent))
     packages = ", ".join(f"{name} {version}" for name, version in versions.items())
     print(f"\n{sides.cores()} cores, device {setup.device}; {packages}")
@@ -126,7 +154,7 @@ def measure(arguments: argparse.Namespace, scratch: Path) -> int:
         print(
             f"Tables were cut to {arguments.max_rows} rows, so these are not the named workloads."
         )
-    for result in results:
+    for result in judged:
         for problem in result.problems:
             print(f"FAILED: {result.workload}, {result.optimizer}: {problem}")
 
@@ -134,7 +162,7 @@ def measure(arguments: argparse.Namespace, scratch: Path) -> int:
         context = {"options": vars(arguments), "cores": sides.cores(), "versions": versions}
         figures = {**context, "absent": absent, "results": [asdict(each) for each in results]}
         arguments.json.write_text(json.dumps(figures, indent=1, default=str) + "\n")
-    return int(any(result.problems for result in results))
+    return int(any(result.problems for result in judged))
 
 
 def main() -> int:

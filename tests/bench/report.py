@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from itertools import zip_longest
+from statistics import mean
 
 from tests.bench.memory import GIB, MIB, Growth
+from tests.bench.moment_scaling import Study
 from tests.bench.race import Race, Side
+from tests.bench.sync import SyncComparison
 
 SIDES = ("tessera", "torchrec", "pytorch")
 
@@ -60,4 +63,38 @@ def growth_table(results: list[Growth]) -> str:
             sizes = [f"{epoch.samples:,}", f"{epoch.file_bytes / MIB:.0f}"]
             memory = [_gibibytes(epoch.peak_bytes), f"{growth.allowed_bytes / GIB:.2f}"]
             rows.append([growth.workload, growth.optimizer, *sizes, *memory])
+    return table(rows)
+
+
+def sync_table(comparisons: list[SyncComparison]) -> str:
+    heading = ["Workload", "Optimizer", "Case", "Table rows", "Syncs", "Rows/sync", "MiB/sync"]
+    rows = [[*heading, "ms/sync", "Speed-up"]]
+    for each in comparisons:
+        whole = each.whole_tables
+        for cost in [*each.tessera, whole]:
+            sizes = [f"{cost.table_rows:,}", str(cost.syncs), f"{cost.rows:,.0f}"]
+            figures = [f"{cost.bytes / MIB:.2f}", f"{cost.seconds * 1e3:.2f}"]
+            is_comparable = cost is not whole and cost.table_rows == whole.table_rows
+            speed_up = f"{whole.seconds / cost.seconds:.1f}x" if is_comparable else ""
+            rows.append([each.workload, each.optimizer, cost.case, *sizes, *figures, speed_up])
+    return table(rows)
+
+
+def _mean_and_range(values: list[float], layout: str) -> str:
+    return f"{mean(values):{layout}} ({min(values):{layout}} to {max(values):{layout}})"
+
+
+def moment_scaling_table(studies: list[Study]) -> str:
+    """Means and ranges are over the seeds. A difference is between runs with the same seed."""
+    heading = ["Job", "Optimizer", "Replicas", "Sharded tables", "Moment scaling"]
+    rows = [[*heading, "AUC", "Against one replica"]]
+    for study in studies:
+        plain = study.settings[0]
+        for each in study.settings:
+            gains = [auc - other for auc, other in zip(each.aucs, plain.aucs, strict=True)]
+            counts = [str(each.replicas), str(each.sharded_tables)]
+            scaling = "on" if each.moment_scaling else "off"
+            gain = "" if each is plain else _mean_and_range(gains, "+.4f")
+            auc = _mean_and_range(each.aucs, ".4f")
+            rows.append([study.job, study.optimizer, *counts, scaling, auc, gain])
     return table(rows)

@@ -13,7 +13,7 @@ from typing import Any
 
 from tests.bench.inputs import Inputs
 from tests.bench.peer import PeerResult, PeerTask, warm_up_steps
-from tests.bench.processes import Command, run_together
+from tests.bench.processes import Command, Peaks, run_together
 from tests.reference.job import Job
 
 SOURCE_ROOT = Path(__file__).resolve().parents[2]
@@ -86,13 +86,18 @@ def tessera_spec(job: Job, data: Path, weights: Path | None) -> dict[str, Any]:
     return job.spec(data, weights, lists_as_text=False) | {"export": {"enabled": False}}
 
 
+def train(setup: Setup, spec: dict[str, Any], folder: Path) -> Peaks:
+    """Runs `tessera train` into `folder/out`."""
+    (folder / "spec.json").write_text(json.dumps(spec))
+    options = [f"--workers={setup.workers}", f"--device={setup.device}", f"--out={folder}/out"]
+    command = Command([setup.tessera, "train", folder / "spec.json", *options])
+    return run_together([command], folder / "log", setup.timeout)
+
+
 def run_tessera(setup: Setup, spec: dict[str, Any]) -> Run:
     with tempfile.TemporaryDirectory(dir=setup.scratch) as name:
         folder = Path(name)
-        (folder / "spec.json").write_text(json.dumps(spec))
-        options = [f"--workers={setup.workers}", f"--device={setup.device}", f"--out={name}/out"]
-        command = Command([setup.tessera, "train", folder / "spec.json", *options])
-        peaks = run_together([command], folder / "log", setup.timeout)
+        peaks = train(setup, spec, folder)
         with (folder / "out" / "steps.csv").open() as file:
             steps = list(csv.DictReader(file))
     warm_up = warm_up_steps(len(steps))

@@ -14,8 +14,8 @@ from tests.reference.parity import write_inputs
 from tests.reference.samples import random_samples, write_tsv
 
 
-def trained(sparse="adagrad", dense="adam"):
-    return with_trained_weights(every_sharding(sparse, dense))
+def trained(sparse="adagrad"):
+    return with_trained_weights(every_sharding(sparse))
 
 
 def assert_top_k_changed_its_choice(trial):
@@ -29,15 +29,11 @@ def assert_top_k_changed_its_choice(trial):
 
 
 @pytest.mark.parametrize(
-    ("sparse", "dense", "pipeline", "workers"),
-    [
-        ("sgd", "adagrad", "sparse_dist", 1),
-        ("rowwise_adagrad", "sgd", "base", 3),
-        ("adam", "adam", "sparse_dist", 4),
-    ],
+    ("sparse", "pipeline", "workers"),
+    [("sgd", "sparse_dist", 1), ("rowwise_adagrad", "base", 3), ("adam", "sparse_dist", 4)],
 )
-def test_trained_weights_under_every_sharding(matches, sparse, dense, pipeline, workers):
-    trial = matches(scheduled(trained(sparse, dense), pipeline=pipeline), workers)
+def test_trained_weights_under_every_sharding(matches, sparse, pipeline, workers):
+    trial = matches(scheduled(trained(sparse), pipeline=pipeline), workers)
     assert trial.output.losses == pytest.approx(trial.exact.losses, rel=1e-5)
     assert_top_k_changed_its_choice(trial)
 

@@ -20,6 +20,8 @@ DENSE_OPTIMIZERS = {
     "adagrad": Optimizer("adagrad", lr=0.02, eps=5e-3),
     "adam": Optimizer("adam", lr=0.005, eps=5e-3),
 }
+# Moves the weights of positions briskly, so that they do not linger near a tie under top_k.
+DENSE_FOR_TRAINED_WEIGHTS = Optimizer("adam", lr=0.005, eps=3e-4)
 
 
 def job_of(*features: Feature, sparse: str = "adagrad", dense: str = "sgd") -> Job:
@@ -60,14 +62,16 @@ def with_trained_weights(job: Job) -> Job:
             own = replace(table, name=f"{table.name}_{kind}")
             features.append(Feature(own.name, own, longest_bag=6, **settings))
             features.append(Feature(f"{shared.name}_{kind}", shared, longest_bag=6, **settings))
-    return replace(job, features=tuple(features))
+    return replace(job, features=tuple(features), dense=DENSE_FOR_TRAINED_WEIGHTS)
 
 
 def scheduled(job: Job, **parallel: Any) -> Job:
     return replace(job, parallel=replace(job.parallel, **parallel))
 
 
-def replicated(job: Job, interval: int | None, layout: str = "contiguous", replicas: int = 2) -> Job:
+def replicated(
+    job: Job, interval: int | None, layout: str = "contiguous", replicas: int = 2
+) -> Job:
     return scheduled(job, replicas=replicas, sync_interval_batches=interval, replica_layout=layout)
 
 

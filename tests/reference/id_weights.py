@@ -35,11 +35,17 @@ def weigh(feature: Feature, weights: Weights, bags: Bags) -> Bags:
 
 
 def closest_call(feature: Feature, weights: Weights) -> float:
-    """The least change in a position's weight that could make top_k keep other ids.
+    """The least gap between the weights of an id that top_k keeps and one that it drops.
 
-    Weights that are exactly equal have not been trained yet, and so are equal in every run.
+    Weights that are exactly equal are shared or not yet trained, and so are equal in every run.
     """
     if not feature.top_k:
         return math.inf
-    gaps = weights[feature.position_key].detach().unique().diff().tolist()
+    by_position = weights[feature.position_key].tolist()
+    by_position += by_position[-1:] * feature.top_k
+    gaps = []
+    for length in range(feature.top_k + 1, len(by_position) + 1):
+        ranked = sorted(by_position[:length], reverse=True)
+        kept, dropped = ranked[: feature.top_k], ranked[feature.top_k :]
+        gaps += [high - low for high in kept for low in dropped if high != low]
     return float(min(gaps, default=math.inf))

@@ -80,7 +80,7 @@ def _random_cells(chance: random.Random) -> dict[str, str]:
         return chance.randint(4 * low, 4 * high) / 4
 
     history, pages, prices = (range(chance.randint(0, 6)) for _ in range(3))
-    lists = {
+    lists: dict[str, list[object]] = {
         "history": [maybe(chance.choice(PRODUCTS)) for _ in history],
         "recent_weight": [quarters(-1, 2) for _ in history],
         "pages": [maybe(chance.randint(-3, 30)) for _ in pages],
@@ -130,7 +130,7 @@ def write_inputs(job: Job, folder: Path, seed: int = 0) -> Inputs:
     data, weights = folder / "log.tsv", folder / "initial.safetensors"
     chance = random.Random(seed)
     log = [_random_cells(chance) for _ in range(job.samples)]
-    lines = [log[0].keys(), *(cells.values() for cells in log)]
+    lines = [list(log[0]), *(list(cells.values()) for cells in log)]
     data.write_text("".join("\t".join(line) + "\n" for line in lines), encoding="utf-8")
     countries = folder / "countries.txt"
     countries.write_text("\n".join(COUNTRIES) + "\n", encoding="utf-8")

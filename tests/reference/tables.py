@@ -36,7 +36,7 @@ class TableCopies:
         """`replicas` says for each of the batch's ids whose sample named it."""
         for index, (copy, update) in enumerate(zip(self.copies, self._updates, strict=True)):
             copy.grad = len(self.copies) * gradients[index]
-            update(ids[self.copy_of(replicas) == index].unique())
+            update(torch.unique(ids[self.copy_of(replicas) == index]))
             copy.copy_(self._stored(copy))
 
     def average(self) -> Tensor:

@@ -113,7 +113,9 @@ class Trainer:
         """Pools every bag in every copy, and gives each sample the result of its own replica."""
         pooled = []
         for feature in self.job.features_by_table:
-            in_each = [model.pool(feature, copy, bags[feature.name]) for copy in seen[feature.table]]
+            in_each = [
+                model.pool(feature, copy, bags[feature.name]) for copy in seen[feature.table]
+            ]
             copies = self._tables[feature.table].copy_of(replicas)
             pooled.append(torch.stack(in_each)[copies, torch.arange(len(copies))])
         return pooled
