@@ -34,35 +34,40 @@ class HostKernels final : public Kernels {
     cpu::UpdateReplicatedRows(tiles, step);
   }
 
-  void ApplyProcessors(const Lookup& lookup, Mirrored<Processor> processors, StreamHandle /*stream*/) const override {
+  void ApplyProcessors(const Lookup& lookup, Mirrored<Processor> processors,
+                       StreamHandle /*stream*/) const override {
     cpu::ApplyProcessors(lookup, processors);
   }
 
-  size_t ProcessorWorkspaceBytes(const Lookup& lookup, Mirrored<Processor> /*processors*/) const override {
+  size_t ProcessorWorkspaceBytes(const Lookup& lookup,
+                                 Mirrored<Processor> /*processors*/) const override {
     return cpu::ProcessorWorkspaceBytes(lookup);
   }
 
-  void ProcessorsBackward(const Lookup& lookup, Mirrored<Processor> processors, const float* pooled_gradients, void* workspace, StreamHandle /*stream*/) const override {
+  void ProcessorsBackward(const Lookup& lookup, Mirrored<Processor> processors,
+                          const float* pooled_gradients, void* workspace,
+                          StreamHandle /*stream*/) const override {
     cpu::ProcessorsBackward(lookup, processors, pooled_gradients, workspace);
   }
 
-  size_t RowSetBytes(Mirrored<TileView> tiles) const override {
-    return cpu::RowSetBytes(tiles);
-  }
+  size_t RowSetBytes(Mirrored<TileView> tiles) const override { return cpu::RowSetBytes(tiles); }
 
   void AddLookupRows(const Lookup& lookup, void* row_set, StreamHandle /*stream*/) const override {
     cpu::AddLookupRows(lookup, row_set);
   }
 
-  void AddRows(Mirrored<TileView> tiles, Mirrored<RowList> lists, void* row_set, StreamHandle /*stream*/) const override {
+  void AddRows(Mirrored<TileView> tiles, Mirrored<RowList> lists, void* row_set,
+               StreamHandle /*stream*/) const override {
     cpu::AddRows(tiles, lists, row_set);
   }
 
-  void CountRows(Mirrored<TileView> tiles, void* row_set, int64_t* counts, StreamHandle /*stream*/) const override {
+  void CountRows(Mirrored<TileView> tiles, void* row_set, int64_t* counts,
+                 StreamHandle /*stream*/) const override {
     cpu::CountRows(tiles, row_set, counts);
   }
 
-  void ListRows(Mirrored<TileView> tiles, Mirrored<RowList> lists, const void* row_set, StreamHandle /*stream*/) const override {
+  void ListRows(Mirrored<TileView> tiles, Mirrored<RowList> lists, const void* row_set,
+                StreamHandle /*stream*/) const override {
     cpu::ListRows(tiles, lists, row_set);
   }
 
@@ -78,7 +83,8 @@ class HostKernels final : public Kernels {
     return cpu::UnpackWorkspaceBytes(rows);
   }
 
-  void UnpackRows(const PackedRows& rows, float divisor, int64_t step, float* squares, void* workspace, StreamHandle /*stream*/) const override {
+  void UnpackRows(const PackedRows& rows, float divisor, int64_t step, float* squares,
+                  void* workspace, StreamHandle /*stream*/) const override {
     cpu::UnpackRows(rows, divisor, step, squares, workspace);
   }
 

@@ -41,7 +41,8 @@ inline Range PartWithin(Range range, int64_t first, int64_t count) {
   return {begin, std::clamp(range.end - first, begin, count)};
 }
 
-// Calls task(segment, some of its bags) until all bags are done. Threads take runs of them in order.
+// Calls task(segment, some of its bags) until all bags are done. Threads take runs of them in
+// order.
 template <typename Task>
 void ParallelForBags(const Lookup& lookup, const LookupSize& size, const Task& task) {
   if (size.bags == 0) return;

@@ -32,7 +32,8 @@ void UpdateDense(float* parameters, const float* gradients, float* first_state, 
 // processors.cc
 void ApplyProcessors(const Lookup& lookup, Mirrored<Processor> processors);
 size_t ProcessorWorkspaceBytes(const Lookup& lookup);
-void ProcessorsBackward(const Lookup& lookup, Mirrored<Processor> processors, const float* pooled_gradients, void* workspace);
+void ProcessorsBackward(const Lookup& lookup, Mirrored<Processor> processors,
+                        const float* pooled_gradients, void* workspace);
 
 // row_set.cc
 size_t RowSetBytes(Mirrored<TileView> tiles);
@@ -45,7 +46,8 @@ void ClearRows(Mirrored<TileView> tiles, void* row_set);
 // packed_rows.cc
 void PackRows(const PackedRows& rows);
 size_t UnpackWorkspaceBytes(const PackedRows& rows);
-void UnpackRows(const PackedRows& rows, float divisor, int64_t step, float* squares, void* workspace);
+void UnpackRows(const PackedRows& rows, float divisor, int64_t step, float* squares,
+                void* workspace);
 
 // elementwise.cc
 void SumBlocks(Mirrored<BlockSum> sums, Mirrored<Block> sources, int64_t rows, float* buffer);

@@ -41,15 +41,19 @@ class MockKernels : public Kernels {
     Launch(stream, &Kernels::UpdateReplicatedRows, tiles, step);
   }
 
-  void ApplyProcessors(const Lookup& lookup, Mirrored<Processor> processors, StreamHandle stream) const override {
+  void ApplyProcessors(const Lookup& lookup, Mirrored<Processor> processors,
+                       StreamHandle stream) const override {
     Launch(stream, &Kernels::ApplyProcessors, lookup, processors);
   }
 
-  size_t ProcessorWorkspaceBytes(const Lookup& lookup, Mirrored<Processor> processors) const override {
+  size_t ProcessorWorkspaceBytes(const Lookup& lookup,
+                                 Mirrored<Processor> processors) const override {
     return CpuKernels().ProcessorWorkspaceBytes(lookup, processors);
   }
 
-  void ProcessorsBackward(const Lookup& lookup, Mirrored<Processor> processors, const float* pooled_gradients, void* workspace, StreamHandle stream) const override {
+  void ProcessorsBackward(const Lookup& lookup, Mirrored<Processor> processors,
+                          const float* pooled_gradients, void* workspace,
+                          StreamHandle stream) const override {
     Launch(stream, &Kernels::ProcessorsBackward, lookup, processors, pooled_gradients, workspace);
   }
 
@@ -61,15 +65,18 @@ class MockKernels : public Kernels {
     Launch(stream, &Kernels::AddLookupRows, lookup, row_set);
   }
 
-  void AddRows(Mirrored<TileView> tiles, Mirrored<RowList> lists, void* row_set, StreamHandle stream) const override {
+  void AddRows(Mirrored<TileView> tiles, Mirrored<RowList> lists, void* row_set,
+               StreamHandle stream) const override {
     Launch(stream, &Kernels::AddRows, tiles, lists, row_set);
   }
 
-  void CountRows(Mirrored<TileView> tiles, void* row_set, int64_t* counts, StreamHandle stream) const override {
+  void CountRows(Mirrored<TileView> tiles, void* row_set, int64_t* counts,
+                 StreamHandle stream) const override {
     Launch(stream, &Kernels::CountRows, tiles, row_set, counts);
   }
 
-  void ListRows(Mirrored<TileView> tiles, Mirrored<RowList> lists, const void* row_set, StreamHandle stream) const override {
+  void ListRows(Mirrored<TileView> tiles, Mirrored<RowList> lists, const void* row_set,
+                StreamHandle stream) const override {
     Launch(stream, &Kernels::ListRows, tiles, lists, row_set);
   }
 
@@ -85,7 +92,8 @@ class MockKernels : public Kernels {
     return CpuKernels().UnpackWorkspaceBytes(rows);
   }
 
-  void UnpackRows(const PackedRows& rows, float divisor, int64_t step, float* squares, void* workspace, StreamHandle stream) const override {
+  void UnpackRows(const PackedRows& rows, float divisor, int64_t step, float* squares,
+                  void* workspace, StreamHandle stream) const override {
     Launch(stream, &Kernels::UnpackRows, rows, divisor, step, squares, workspace);
   }
 
