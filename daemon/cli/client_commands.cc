@@ -39,6 +39,21 @@ v1::Job Follow(const Client& client, const std::string& id, Updates updates) {
                            "` stops it.");
 }
 
+// Returns the job once it has adopted this schedule or a later one.
+v1::Job AwaitSchedule(const Client& client, const std::string& id, int64_t revision) {
+  const std::unique_ptr<JobWatch> watch = client.WatchJob(id);
+  const SignalListener listener({SIGINT}, [&](int /*signal*/) { watch->Interrupt(); });
+  while (const std::optional<v1::Job> job = watch->Next()) {
+    if (job->sync().revision() >= revision) return *job;
+    if (HasEnded(*job)) {
+      throw std::runtime_error("the job ended as " + v1::Job::State_Name(job->state()) +
+                               " before it adopted the interval.");
+    }
+  }
+  throw std::runtime_error("stopped waiting. The request stands; `tessera status " + id +
+                           "` shows when the job has adopted it.");
+}
+
 template <typename Message>
 std::string JsonArray(const std::vector<Message>& messages) {
   std::string json = "[";
@@ -106,6 +121,24 @@ ExitCode RunCancel(const Arguments& arguments) {
     PrintNote("tessera: the job had already ended.");
   }
   PrintJob(job, arguments.json);
+  return ExitCode::kSuccess;
+}
+
+ExitCode RunSync(const Arguments& arguments) {
+  const Client client(arguments.coordinator);
+  v1::Job job = client.SetSyncInterval(arguments.job_id, arguments.sync_interval);
+  const int64_t revision = job.sync().requested().revision();
+  if (!arguments.no_wait && job.sync().revision() < revision) {
+    job = AwaitSchedule(client, job.id(), revision);
+  }
+  if (job.sync().revision() > revision)
+    PrintNote("tessera: a later request has replaced this one.");
+  if (job.sync().replicas() == 1) {
+    PrintNote("tessera: the job has one replica and so no syncs; the interval does nothing.");
+  } else if (!arguments.json) {
+    PrintResult(SyncScheduleLine(job.sync()));
+  }
+  if (arguments.json) PrintJson(ToJson(job));
   return ExitCode::kSuccess;
 }
 

@@ -1,5 +1,6 @@
 #include "daemon/cli/job_request.h"
 
+#include <algorithm>
 #include <stdexcept>
 #include <string_view>
 #include <system_error>
@@ -9,6 +10,10 @@
 #include "proto/message_json.h"
 
 namespace tessera {
+
+int DefaultWorkerCount(int available, int replicas) {
+  return std::max(1, available / replicas) * replicas;
+}
 
 void CheckHoldsNoExport(const std::filesystem::path& out) {
   std::error_code ignored;

@@ -10,6 +10,9 @@
 
 namespace tessera {
 
+// The most workers, up to `available`, that the replicas divide, but at least one for each.
+int DefaultWorkerCount(int available, int replicas);
+
 // Throws std::invalid_argument if a job that ran in `out` would replace another's export.
 void CheckHoldsNoExport(const std::filesystem::path& out);
 

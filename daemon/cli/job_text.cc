@@ -10,38 +10,15 @@
 #include <map>
 #include <vector>
 
-#include "daemon/cli/terminal.h"
+#include "daemon/cli/plan_text.h"
+#include "daemon/cli/text_table.h"
+#include "daemon/planner/memory_model.h"
 
 namespace tessera {
 namespace {
 
-using Row = std::vector<std::string>;
-
 constexpr int kNarrowestBar = 8;
 constexpr int kWidestBar = 30;
-
-size_t CountCharacters(const std::string& text) {
-  return std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
-}
-
-std::string Table(std::vector<Row> rows) {
-  std::vector<size_t> widths(rows[0].size());
-  for (Row& row : rows) {
-    for (size_t column = 0; column < row.size(); ++column) {
-      row[column] = Printable(row[column]);
-      widths[column] = std::max(widths[column], CountCharacters(row[column]));
-    }
-  }
-  std::string text;
-  for (const Row& row : rows) {
-    for (size_t column = 0; column < row.size(); ++column) {
-      text += row[column] + std::string(widths[column] + 2 - CountCharacters(row[column]), ' ');
-    }
-    text.erase(text.find_last_not_of(' ') + 1);
-    text += '\n';
-  }
-  return text;
-}
 
 std::string Duration(double seconds) {
   const int64_t whole = std::llround(std::clamp(seconds, 0.0, 1e15));
@@ -97,6 +74,20 @@ std::string Outlook(const v1::Job& job) {
   return Duration(samples_left / job.samples_per_second()) + " left";
 }
 
+std::string IntervalText(int64_t interval) {
+  if (interval == 0) return "never";
+  return interval == 1 ? "after every batch" : fmt::format("every {} batches", interval);
+}
+
+void AddSyncRows(const v1::JobSync& sync, std::vector<TextRow>& rows) {
+  rows.push_back({"schedule", SyncScheduleLine(sync)});
+  if (sync.syncs() == 0) return;
+  rows.push_back(
+      {"syncs",
+       fmt::format("{}, of {} rows and {} in all, in {:.2f}s; last drift {:.3g}", sync.syncs(),
+                   sync.rows(), BytesText(sync.bytes()), sync.seconds(), sync.drift())});
+}
+
 std::string Bar(double share, int width) {
   const int filled = static_cast<int>(std::clamp(share, 0.0, 1.0) * width);
   return fmt::format("[{}{}]", std::string(filled, '#'), std::string(width - filled, '-'));
@@ -128,13 +119,24 @@ std::string EvalLine(const v1::Job& job) {
   return fmt::format("{}", fmt::join(metrics, "  "));
 }
 
+std::string SyncScheduleLine(const v1::JobSync& sync) {
+  std::string line =
+      fmt::format("{} replicas, averaged {} from batch {} on", sync.replicas(),
+                  IntervalText(sync.interval_batches()), sync.schedule_since_batch());
+  if (sync.requested().revision() > sync.revision()) {
+    line += "; asked for, but not adopted: " + IntervalText(sync.requested().interval_batches());
+  }
+  return line;
+}
+
 std::string JobReport(const v1::Job& job) {
   std::string state = v1::Job::State_Name(job.state());
   if (job.has_start_time() && job.has_end_time()) {
     const double seconds = Seconds(job.end_time()) - Seconds(job.start_time());
     state += " after " + (seconds < 10 ? fmt::format("{:.1f}s", seconds) : Duration(seconds));
   }
-  std::vector<Row> rows = {{"job", fmt::format("{} ({})", job.id(), job.name())}, {"state", state}};
+  std::vector<TextRow> rows = {{"job", fmt::format("{} ({})", job.id(), job.name())},
+                               {"state", state}};
   if (!job.waiting_for().empty()) rows.push_back({"waiting for", job.waiting_for()});
   if (job.state() == v1::Job::RUNNING) {
     rows.push_back({"progress", ProgressLine(job, 0)});
@@ -150,6 +152,10 @@ std::string JobReport(const v1::Job& job) {
   for (const auto& [name, count] : ByName(job.counters())) {
     if (count != 0) rows.push_back({name, std::to_string(count)});
   }
+  if (job.sync().replicas() > 1) AddSyncRows(job.sync(), rows);
+  for (TextRow& row : PipeliningRows(job.plan())) {
+    rows.push_back(std::move(row));
+  }
   if (job.restarts() > 0) rows.push_back({"restarts", std::to_string(job.restarts())});
   for (const v1::JobWorker& worker : job.workers()) {
     rows.push_back({fmt::format("rank {}", worker.rank()),
@@ -160,11 +166,12 @@ std::string JobReport(const v1::Job& job) {
   if (job.state() == v1::Job::SUCCEEDED && job.spec().export_().enabled()) {
     rows.push_back({"export", job.out_dir() + "/export"});
   }
-  return Table(std::move(rows));
+  return TextTable(std::move(rows));
 }
 
 std::string JobTable(std::span<const v1::Job> jobs) {
-  std::vector<Row> rows = {{"ID", "STATE", "WORKERS", "STEP", "LOSS", "AUC", "CREATED", "NAME"}};
+  std::vector<TextRow> rows = {
+      {"ID", "STATE", "WORKERS", "STEP", "LOSS", "AUC", "CREATED", "NAME"}};
   for (const v1::Job& job : jobs) {
     const auto auc = job.eval().find("auc");
     rows.push_back({job.id(), v1::Job::State_Name(job.state()),
@@ -173,18 +180,18 @@ std::string JobTable(std::span<const v1::Job> jobs) {
                     auc == job.eval().end() ? "-" : fmt::format("{:.4f}", auc->second),
                     LocalTime(job.create_time()), job.name()});
   }
-  return Table(std::move(rows));
+  return TextTable(std::move(rows));
 }
 
 std::string WorkerTable(std::span<const v1::Worker> workers) {
-  std::vector<Row> rows = {{"HOST", "PID", "RANK", "DEVICE", "STATE", "JOB", "LAUNCHER"}};
+  std::vector<TextRow> rows = {{"HOST", "PID", "RANK", "DEVICE", "STATE", "JOB", "LAUNCHER"}};
   for (const v1::Worker& worker : workers) {
     rows.push_back({worker.host(), std::to_string(worker.pid()),
                     std::to_string(worker.launch_rank()), DeviceName(worker.device()),
                     v1::Worker::State_Name(worker.state()),
                     worker.job_id().empty() ? "-" : worker.job_id(), worker.launcher()});
   }
-  return Table(std::move(rows));
+  return TextTable(std::move(rows));
 }
 
 }  // namespace tessera

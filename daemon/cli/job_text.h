@@ -15,6 +15,9 @@ std::string ProgressLine(const v1::Job& job, int width);
 // The latest evaluation, such as `auc 0.7512  log_loss 0.4821`.
 std::string EvalLine(const v1::Job& job);
 
+// The schedule of a job with several replicas.
+std::string SyncScheduleLine(const v1::JobSync& sync);
+
 // All that is worth knowing about one job, a fact on each line, but not its error.
 std::string JobReport(const v1::Job& job);
 

@@ -34,6 +34,7 @@ class CommandLine {
         "Example:\n  tessera synth --out demo\n  tessera train demo/job.yaml --workers 2\n\n"
         "Exit codes: 0 success, 1 the job or request failed, 2 bad usage or a bad job file.");
     AddTrain();
+    AddPlan();
     AddSynth();
     AddServe();
     AddLaunch();
@@ -92,28 +93,59 @@ class CommandLine {
         ->capture_default_str();
   }
 
-  void AddJob(CLI::App& command, const std::string& default_workers, int most_workers,
-              const std::string& default_out) {
+  void AddJob(CLI::App& command, const std::string& default_workers, int most_workers) {
     command.add_option("JOB", arguments_.job_file, "A job file, in YAML or JSON")
         ->type_name("")
         ->required();
     command.add_option("--workers", arguments_.workers, "Default: " + default_workers)
         ->check(CLI::Range(1, most_workers))
         ->option_text("N");
-    command.add_option("--out", arguments_.out, "The job's folder. Default: " + default_out)
-        ->type_name("DIR");
     command.add_option("--set", arguments_.overrides, "Change a field of the job; may be repeated")
         ->allow_extra_args(false)
         ->option_text("FIELD=VALUE");
   }
 
+  void AddOut(CLI::App& command, const std::string& default_out) {
+    command.add_option("--out", arguments_.out, "The job's folder. Default: " + default_out)
+        ->type_name("DIR");
+  }
+
   void AddTrain() {
     CLI::App& train = Add("train", RunTrain, "Train a job on this host, in one command",
                           "tessera train job.yaml --workers 2 --out runs/a --set train.epochs=3");
-    AddJob(train, "one for each GPU, or 1", 1024, "runs/NAME-DATE-TIME");
+    AddJob(train, "one for each GPU, or for each replica", 1024);
+    AddOut(train, "runs/NAME-DATE-TIME");
     train.add_option("--device", arguments_.device, "auto (the default), cpu or cuda")
         ->type_name("KIND");
     AddJson(train);
+  }
+
+  void AddPlan() {
+    CLI::App& plan =
+        Add("plan", RunPlan, "Show a job's tiles, predicted time and memory, and what is pipelined",
+            "tessera plan job.yaml --workers 64 --hosts 8 --device cuda --memory 80GiB\n\n"
+            "Hosts are like this one in all that is left out. Exits with 1 if the job cannot fit.");
+    AddJob(plan, "as for train, on each host", 1 << 16);
+    DescribedCluster& cluster = arguments_.cluster;
+    plan.add_option("--hosts", cluster.hosts, "They share the workers evenly. Default: 1")
+        ->check(CLI::Range(1, 1 << 16))
+        ->option_text("N");
+    plan.add_option("--device", arguments_.device, "auto (the default), cpu or cuda")
+        ->check(CLI::IsMember({"auto", "cpu", "cuda"}))
+        ->option_text("KIND");
+    plan.add_option("--memory", cluster.memory_bytes, "Of each worker's device, as in 80GiB")
+        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
+        ->check(CLI::Range(uint64_t{1} << 20, uint64_t{1} << 60))
+        ->option_text("SIZE");
+    plan.add_option("--threads", cluster.threads, "Of each worker. Default: its share of the cores")
+        ->check(CLI::Range(1, 4096))
+        ->option_text("N");
+    const auto add_link = [&](const char* name, double& speed, const char* help) {
+      plan.add_option(name, speed, help)->check(CLI::Range(1e-6, 1e6))->option_text("GB/s");
+    };
+    add_link("--link-within", cluster.link_within, "A worker's speed to others on its host");
+    add_link("--link-between", cluster.link_between, "A worker's speed to other hosts");
+    AddJson(plan);
   }
 
   void AddSynth() {
@@ -202,7 +234,8 @@ class CommandLine {
   void AddClientCommands() {
     CLI::App& submit = Add("submit", RunSubmit, "Queue a job, print its id and follow it",
                            "tessera submit job.yaml --workers 4 --no-wait");
-    AddJob(submit, "the whole pool", 1 << 20, "jobs/ID in the coordinator's --state");
+    AddJob(submit, "the whole pool", 1 << 20);
+    AddOut(submit, "jobs/ID in the coordinator's --state");
     submit.add_flag("--no-wait", arguments_.no_wait, "Return once the job is queued");
 
     CLI::App& list = Add("list", RunList, "List the jobs, oldest first", "tessera list --workers");
@@ -214,10 +247,17 @@ class CommandLine {
     CLI::App& cancel = Add("cancel", RunCancel, "Stop a job", "tessera cancel j1f0c9a3e77b2");
     cancel.add_flag("--no-wait", arguments_.no_wait, "Return before its workers have stopped");
 
-    for (CLI::App* command : {&status, &watch, &cancel}) {
+    CLI::App& sync = Add("sync", RunSync, "Change how often a job's replicas are averaged",
+                         "tessera sync j1f0c9a3e77b2 --interval 10");
+    sync.add_option("--interval", arguments_.sync_interval, "Batches between syncs; 0 is never")
+        ->option_text("N")
+        ->required();
+    sync.add_flag("--no-wait", arguments_.no_wait, "Return before the job has adopted it");
+
+    for (CLI::App* command : {&status, &watch, &cancel, &sync}) {
       command->add_option("ID", arguments_.job_id, "The job's id")->type_name("")->required();
     }
-    for (CLI::App* command : {&submit, &list, &status, &watch, &cancel}) {
+    for (CLI::App* command : {&submit, &list, &status, &watch, &cancel, &sync}) {
       AddCoordinator(*command);
       AddJson(*command);
     }

@@ -15,6 +15,7 @@
 #include "daemon/cli/logging.h"
 #include "daemon/coordinator/job_folder.h"
 #include "daemon/launcher/file_descriptor.h"
+#include "daemon/planner/hardware.h"
 #include "daemon/spec/normalize.h"
 
 namespace tessera {
@@ -32,10 +33,19 @@ JobFile LoadRunnableJob(const Arguments& arguments) {
   return file;
 }
 
-LaunchPlan PlanWorkers(const Arguments& arguments) {
+LaunchPlan PlanWorkers(const Arguments& arguments, int replicas) {
   const Machine machine = ProbeMachine();
   int workers = arguments.workers;
-  if (workers == 0) workers = arguments.device == "cpu" ? 1 : std::max(1, machine.count_gpus());
+  if (workers == 0) {
+    const int gpus = arguments.device == "cpu" ? 0 : machine.count_gpus();
+    if (gpus > 0 && gpus < replicas) {
+      throw std::invalid_argument("parallel.replicas is " + std::to_string(replicas) +
+                                  ", and each needs a GPU, of which this host has " +
+                                  std::to_string(gpus) + ". Lower it, or use --device cpu.");
+    }
+    workers = DefaultWorkerCount(gpus, replicas);
+  }
+  CheckWorkerCount(workers, replicas);
   // A scheduler's PET_ variables describe a launch, and this run is not part of one.
   const LaunchFlags flags({{"standalone", "1"},
                            {"nproc-per-node", std::to_string(workers)},
@@ -90,7 +100,7 @@ ExitCode RunTrain(const Arguments& arguments) {
   // A log reader that goes away must not take the job with it.
   std::signal(SIGPIPE, SIG_IGN);
   const JobFile file = LoadRunnableJob(arguments);
-  const LaunchPlan plan = PlanWorkers(arguments);
+  const LaunchPlan plan = PlanWorkers(arguments, std::max(1, file.spec.parallel().replicas()));
   const fs::path out =
       arguments.out.empty() ? MakeRunFolder(file.spec.name()) : fs::path(arguments.out);
   const FileDescriptor claim = ClaimFolder(out);

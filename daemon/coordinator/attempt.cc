@@ -19,7 +19,10 @@ bool Attempt::Record(int rank, const Status& status, Uptime now) {
   Rank& reporter = ranks_[rank];
   if (reporter.state != Status::RUNNING) return false;
   const bool is_stale = progress.step() < reporter.description.step();
-  if (!is_stale) reporter.description.set_step(progress.step());
+  if (!is_stale) {
+    reporter.description.set_step(progress.step());
+    reporter.sync = progress.sync();
+  }
 
   if (status.state() != Status::RUNNING) End(rank, status.state());
   if (status.state() == Status::FAILED) {

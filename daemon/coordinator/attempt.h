@@ -23,6 +23,7 @@ class Attempt {
     WorkerId worker = 0;
     v1::JobWorker description;
     v1::AttemptStatus::State state = v1::AttemptStatus::RUNNING;
+    v1::SyncProgress sync;
   };
 
   Attempt(int64_t generation, std::vector<Rank> ranks, std::string store_address);

@@ -9,6 +9,7 @@
 #include "daemon/coordinator/job_folder.h"
 #include "daemon/coordinator/refusal.h"
 #include "daemon/coordinator/submission.h"
+#include "daemon/planner/sampling.h"
 #include "proto/message_json.h"
 #include "version.h"
 
@@ -85,6 +86,7 @@ v1::Job Coordinator::CreateJob(const v1::CreateJobRequest& request) {
   }
 
   MakeJobFolder(submission);
+  submission.data = SampleData(submission.spec);
   const std::string job_id = submission.job_id;
   lock.lock();
   if (const JobRecord* earlier = find_earlier()) return Describe(*earlier);
@@ -117,6 +119,17 @@ v1::Job Coordinator::CancelJob(const std::string& id) {
   const JobRecord& job = machine_.job(id);
   saves_changed_.wait_for(lock, kLongestWaitForSave, [&] { return !job.verdict || job.saved; });
   return Describe(job);
+}
+
+v1::Job Coordinator::SetSyncInterval(const v1::SetSyncIntervalRequest& request) {
+  if (!request.has_interval_batches()) {
+    throw Refusal(Refusal::Reason::kInvalidRequest,
+                  "interval_batches: it is missing. Give a number, or 0 to turn syncs off.",
+                  "interval_batches");
+  }
+  const std::lock_guard lock(mutex_);
+  Apply(SyncIntervalRequested{request.id(), request.interval_batches()});
+  return Summarize(machine_.job(request.id()));
 }
 
 v1::ListWorkersResponse Coordinator::ListWorkers(const v1::ListWorkersRequest& request) {

@@ -46,6 +46,7 @@ class Coordinator {
   v1::Job GetJob(const std::string& id);
   v1::ListJobsResponse ListJobs(const v1::ListJobsRequest& request);
   v1::Job CancelJob(const std::string& id);
+  v1::Job SetSyncInterval(const v1::SetSyncIntervalRequest& request);
   v1::ListWorkersResponse ListWorkers(const v1::ListWorkersRequest& request);
 
   // Shows the job now and at each change. `watcher` must live until Unwatch has returned.

@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "daemon/planner/data_profile.h"
 #include "proto/job.pb.h"
 #include "proto/worker_service.pb.h"
 
@@ -30,10 +31,16 @@ struct JobSubmitted {
   std::string out_dir;  // Canonical.
   std::string request_id;
   uint64_t request_hash = 0;  // Tells a repeated request from another with the same id.
+  DataProfile data;
 };
 
 struct CancelRequested {
   std::string job_id;
+};
+
+struct SyncIntervalRequested {
+  std::string job_id;
+  int64_t interval_batches = 0;
 };
 
 // The answer to SaveJob.
@@ -61,8 +68,9 @@ struct Tick {};
 
 struct ShutdownRequested {};
 
-using Event = std::variant<JobSubmitted, CancelRequested, JobSaved, WorkerJoined, WorkerReported,
-                           WorkerDisconnected, Tick, ShutdownRequested>;
+using Event =
+    std::variant<JobSubmitted, CancelRequested, SyncIntervalRequested, JobSaved, WorkerJoined,
+                 WorkerReported, WorkerDisconnected, Tick, ShutdownRequested>;
 
 struct SendOrders {
   WorkerId worker = 0;

@@ -1,5 +1,8 @@
 #include "daemon/coordinator/job_record.h"
 
+#include <algorithm>
+#include <cmath>
+
 namespace tessera {
 namespace {
 
@@ -24,6 +27,36 @@ void ShowAttempt(const Attempt& attempt, v1::Job& job) {
   job.set_restarts(attempt.generation() - 1);
   for (const Attempt::Rank& rank : attempt.ranks())
     *job.add_workers() = rank.description;
+}
+
+void ShowSyncs(const JobRecord& record, v1::JobSync& sync) {
+  sync.set_replicas(record.submission.spec.parallel().replicas());
+  if (sync.replicas() == 1) return;
+  *sync.mutable_requested() = record.sync_schedule;
+  sync.set_revision(record.first_sync_schedule.revision());
+  sync.set_interval_batches(record.first_sync_schedule.interval_batches());
+  if (!record.attempt) return;
+
+  const std::vector<Attempt::Rank>& ranks = record.attempt->ranks();
+  double squared_drift = 0;
+  double squared_average = 0;
+  for (const Attempt::Rank& rank : ranks) {
+    // All ranks adopt a schedule at one batch, so the first to tell of it speaks for the rest.
+    if (rank.sync.schedule().revision() > sync.revision()) {
+      sync.set_revision(rank.sync.schedule().revision());
+      sync.set_interval_batches(rank.sync.schedule().interval_batches());
+      sync.set_schedule_since_batch(rank.sync.schedule_since_batch());
+    }
+    sync.set_syncs(std::max(sync.syncs(), rank.sync.syncs()));
+    sync.set_seconds(std::max(sync.seconds(), rank.sync.seconds()));
+    squared_drift += rank.sync.squared_drift();
+    squared_average += rank.sync.squared_average();
+  }
+  if (squared_average > 0) sync.set_drift(std::sqrt(squared_drift / squared_average));
+  for (const int rank : record.plan.replicas(0).ranks()) {
+    sync.set_rows(sync.rows() + ranks[rank].sync.rows());
+    sync.set_bytes(sync.bytes() + ranks[rank].sync.bytes());
+  }
 }
 
 void ShowVerdict(const JobRecord& record, v1::Job& job) {
@@ -51,6 +84,7 @@ v1::Job Summarize(const JobRecord& record) {
     job.set_state(v1::Job::PENDING);
     job.set_waiting_for(record.waiting_for);
   }
+  ShowSyncs(record, *job.mutable_sync());
   if (record.saved) ShowVerdict(record, job);
   return job;
 }
@@ -59,6 +93,7 @@ v1::Job Describe(const JobRecord& record) {
   v1::Job job = Summarize(record);
   *job.mutable_spec() = record.submission.spec;
   if (record.attempt) *job.mutable_plan() = record.plan;
+  if (record.forecast) *job.mutable_forecast() = *record.forecast;
   return job;
 }
 

@@ -17,6 +17,12 @@ struct JobRecord {
   Time create_time;
   std::string waiting_for;
   bool cancel_requested = false;
+  // The latest that was asked for, and the one that the job starts with.
+  v1::SyncSchedule sync_schedule;
+  v1::SyncSchedule first_sync_schedule;
+  // A job that waits for memory is not planned again before this.
+  Uptime replan_at{};
+  std::optional<v1::Forecast> forecast;
 
   // From the start on.
   std::optional<Attempt> attempt;
@@ -29,10 +35,10 @@ struct JobRecord {
   bool saved = false;
 };
 
-// The job as clients see it now, without `spec` and `plan`.
+// The job as clients see it now, without `spec`, `plan` and `forecast`.
 v1::Job Summarize(const JobRecord& record);
 
-// The same with `spec` and `plan`.
+// The same with them.
 v1::Job Describe(const JobRecord& record);
 
 // The whole job as it will be once saved. `record` has a verdict.

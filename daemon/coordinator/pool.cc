@@ -101,7 +101,7 @@ PoolWorker* Pool::Find(WorkerId id) {
   return entry == workers_.end() ? nullptr : &entry->second;
 }
 
-Selection Pool::Select(int count, Uptime now) const {
+WorkerSelection Pool::Select(int count, int replicas, Uptime now) const {
   KindCensus gpus;
   KindCensus cpus;
   for (const auto& [id, worker] : workers_) {
@@ -116,7 +116,8 @@ Selection Pool::Select(int count, Uptime now) const {
 
   const bool gpus_suffice = gpus.total >= static_cast<size_t>(std::max(count, 1));
   const KindCensus& census = gpus_suffice ? gpus : cpus;
-  const size_t needed = count == 0 ? census.total : count;
+  const size_t needed =
+      count == 0 ? std::max<size_t>(census.total / replicas, 1) * replicas : count;
   if (count == 0 || needed > census.total) {
     if (const Launch* launch = ArrivingLaunch(now)) {
       return {.waiting_for = fmt::format("the rest of a launch: {} of its {} workers have joined.",

@@ -21,6 +21,7 @@ struct PoolWorker {
   // What it last said.
   int64_t reported_revision = 0;
   std::string store_address;
+  std::vector<v1::MemoryReport> memories;
 
   // Until it has seen its latest orders, it may yet spend its store address on older ones.
   bool IsIdle() const {
@@ -29,7 +30,7 @@ struct PoolWorker {
 };
 
 // The workers for a job, or why there are none.
-struct Selection {
+struct WorkerSelection {
   std::vector<WorkerId> workers;  // By rank. Those of one launcher are adjacent.
   std::string waiting_for;
   // Whether the job can start once the workers that are here, or on their way, are idle.
@@ -53,8 +54,9 @@ class Pool {
   const std::map<WorkerId, PoolWorker>& workers() const { return workers_; }
 
   // `count` idle workers of one device kind, GPUs for choice, on one host if they fit. A count of 0
-  // means all GPU workers, or else all workers, once no launch is still arriving.
-  Selection Select(int count, Uptime now) const;
+  // means all GPU workers, or else all workers, once no launch is still arriving, and of those the
+  // largest multiple of `replicas`.
+  WorkerSelection Select(int count, int replicas, Uptime now) const;
 
  private:
   struct Launch {

@@ -18,6 +18,7 @@ class Refusal : public std::runtime_error {
     kOutDirInUse,
     kRequestIdReused,
     kJobNotFound,
+    kJobEnded,
     kVersionMismatch,
     kRankTaken,
     kShuttingDown,

@@ -2,24 +2,24 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <utility>
 
+#include "daemon/coordinator/pool_hardware.h"
 #include "daemon/coordinator/refusal.h"
 #include "daemon/planner/planner.h"
-#include "proto/job_schema.h"
 
 namespace tessera {
 namespace {
 
-std::vector<int> WorkersPerHost(const std::vector<Attempt::Rank>& ranks) {
-  std::vector<int> counts;
-  for (size_t rank = 0; rank < ranks.size(); ++rank) {
-    if (rank == 0 || ranks[rank].description.launcher() != ranks[rank - 1].description.launcher()) {
-      counts.push_back(0);
-    }
-    ++counts.back();
-  }
-  return counts;
+// Planning a large job takes a while, and the queue is looked at several times a second.
+constexpr Uptime kReplanInterval = std::chrono::seconds(2);
+
+bool FitsEmptyMemories(const v1::PlanReport& report) {
+  return report.has_plan() &&
+         std::ranges::all_of(report.forecast().memories(), [](const v1::MemoryForecast& memory) {
+           return memory.needed_bytes() <= memory.total_bytes();
+         });
 }
 
 v1::JobWorker DescribeRank(int rank, const v1::WorkerIdentity& identity) {
@@ -38,7 +38,7 @@ v1::Assignment AssignmentOf(const JobRecord& job, int rank) {
   assignment.set_generation(job.attempt->generation());
   assignment.set_rank(rank);
   *assignment.mutable_spec() = job.submission.spec;
-  *assignment.mutable_plan() = job.plan;
+  *assignment.mutable_plan() = ForWorkers(job.plan);
   assignment.set_out_dir(job.submission.out_dir);
   assignment.set_store_address(job.attempt->store_address());
   return assignment;
@@ -96,7 +96,12 @@ void StateMachine::Handle(const JobSubmitted& event) {
   if (FindRequest(event.request_id, event.request_hash) != nullptr) return;
   CheckSubmission(event);
   const size_t index = jobs_.size();
-  jobs_.push_back({.submission = event, .create_time = now_.wall});
+  v1::SyncSchedule schedule;
+  schedule.set_interval_batches(event.spec.parallel().sync_interval_batches());
+  jobs_.push_back({.submission = event,
+                   .create_time = now_.wall,
+                   .sync_schedule = schedule,
+                   .first_sync_schedule = schedule});
   jobs_by_id_[event.job_id] = index;
   if (!event.request_id.empty()) jobs_by_request_id_[event.request_id] = index;
   live_jobs_.push_back(index);
@@ -115,6 +120,39 @@ void StateMachine::Handle(const CancelRequested& event) {
     return;
   }
   job.attempt->RequestStop(now_.uptime);
+  for (const Attempt::Rank& rank : job.attempt->ranks())
+    ReviseOrders(rank.worker);
+}
+
+void StateMachine::Handle(const SyncIntervalRequested& event) {
+  if (event.interval_batches < 0) {
+    throw Refusal(Refusal::Reason::kInvalidRequest,
+                  fmt::format("the interval {} is negative. Give a number of batches, or 0 to "
+                              "turn syncs off.",
+                              event.interval_batches),
+                  "interval_batches");
+  }
+  JobRecord& job = jobs_[IndexOf(event.job_id)];
+  if (job.verdict) {
+    throw Refusal(Refusal::Reason::kJobEnded,
+                  fmt::format("job {} has ended as {}, so it has no syncs to come. For a new job, "
+                              "set parallel.sync_interval_batches.",
+                              event.job_id, v1::Job::State_Name(job.verdict->state)));
+  }
+  v1::SyncSchedule& schedule = job.sync_schedule;
+  if (job.submission.spec.parallel().replicas() == 1 ||
+      schedule.interval_batches() == event.interval_batches) {
+    return;
+  }
+  schedule.set_revision(schedule.revision() + 1);
+  schedule.set_interval_batches(event.interval_batches);
+  effects_.emplace_back(JobChanged{event.job_id});
+  effects_.emplace_back(LogLine{
+      fmt::format("job {} was given the sync interval {}", event.job_id, event.interval_batches)});
+  if (!job.attempt) {
+    job.first_sync_schedule = schedule;
+    return;
+  }
   for (const Attempt::Rank& rank : job.attempt->ranks())
     ReviseOrders(rank.worker);
 }
@@ -161,6 +199,7 @@ void StateMachine::Handle(const WorkerReported& event) {
   if (status.orders_revision() >= worker->reported_revision) {
     worker->reported_revision = status.orders_revision();
     worker->store_address = status.store_address();
+    worker->memories.assign(status.memories().begin(), status.memories().end());
   }
 
   if (!worker->job_id.empty() && status.attempt().job_id() == worker->job_id) {
@@ -236,13 +275,12 @@ void StateMachine::Schedule() {
   for (const size_t index : live_jobs_) {
     JobRecord& job = jobs_[index];
     if (job.attempt || job.verdict) continue;
-    Selection selection;
+    WorkerSelection selection;
     if (head_of_queue == nullptr) {
-      selection = pool_.Select(job.submission.worker_count, now_.uptime);
-      if (!selection.workers.empty()) {
-        Start(job, selection.workers);
-        continue;
-      }
+      selection = pool_.Select(job.submission.worker_count,
+                               job.submission.spec.parallel().replicas(), now_.uptime);
+      if (!selection.workers.empty()) selection.waiting_for = PlanAndStart(job, selection.workers);
+      if (job.attempt || job.verdict) continue;
       if (selection.fits_pool) head_of_queue = &job;
     } else {
       selection.waiting_for =
@@ -255,6 +293,26 @@ void StateMachine::Schedule() {
   }
 }
 
+std::string StateMachine::PlanAndStart(JobRecord& job, const std::vector<WorkerId>& workers) {
+  constexpr char kMemory[] = "memory, which other jobs on the same hosts hold.";
+  const bool may_get_more = HasBusyNeighbour(pool_, workers);
+  if (may_get_more && now_.uptime < job.replan_at) return kMemory;
+  v1::PlanReport report =
+      MakePlan(job.submission.spec, job.submission.data, HardwareOf(pool_, workers));
+  if (!report.refusal().empty() && may_get_more && FitsEmptyMemories(report)) {
+    job.replan_at = now_.uptime + kReplanInterval;
+    return kMemory;
+  }
+  job.forecast = std::move(*report.mutable_forecast());
+  if (report.refusal().empty()) {
+    job.plan = std::move(*report.mutable_plan());
+    Start(job, workers);
+  } else {
+    Conclude(job, {.error = report.refusal()});
+  }
+  return "";
+}
+
 void StateMachine::Start(JobRecord& job, const std::vector<WorkerId>& workers) {
   const std::string& job_id = job.submission.job_id;
   std::vector<Attempt::Rank> ranks;
@@ -264,8 +322,6 @@ void StateMachine::Start(JobRecord& job, const std::vector<WorkerId>& workers) {
     worker.rank = static_cast<int>(ranks.size());
     ranks.push_back({.worker = id, .description = DescribeRank(worker.rank, worker.identity)});
   }
-  const v1::JobSpec& spec = job.submission.spec;
-  job.plan = MakePlan(SchemaOf(spec), spec.optimizer().sparse(), WorkersPerHost(ranks));
   job.attempt.emplace(/*generation=*/1, std::move(ranks), pool_.Find(workers[0])->store_address);
   job.start_time = now_.wall;
 
@@ -319,6 +375,7 @@ void StateMachine::SendCurrentOrders(WorkerId id) {
     orders.set_action(record.attempt->stop_requested() ? v1::WorkerOrders::STOP
                                                        : v1::WorkerOrders::RUN);
     *orders.mutable_assignment() = AssignmentOf(record, worker.rank);
+    *orders.mutable_sync_schedule() = record.sync_schedule;
   }
   effects_.emplace_back(SendOrders{id, std::move(orders)});
 }

@@ -41,6 +41,7 @@ class StateMachine {
  private:
   void Handle(const JobSubmitted& event);
   void Handle(const CancelRequested& event);
+  void Handle(const SyncIntervalRequested& event);
   void Handle(const JobSaved& event);
   void Handle(const WorkerJoined& event);
   void Handle(const WorkerReported& event);
@@ -51,6 +52,8 @@ class StateMachine {
   size_t IndexOf(const std::string& job_id) const;
   void CheckOpen() const;
   void Schedule();
+  // Starts the job or refuses it, or else returns what it waits for.
+  std::string PlanAndStart(JobRecord& job, const std::vector<WorkerId>& workers);
   void Start(JobRecord& job, const std::vector<WorkerId>& workers);
   void Judge(JobRecord& job);
   void Conclude(JobRecord& job, Verdict verdict);

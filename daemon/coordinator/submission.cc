@@ -8,6 +8,7 @@
 
 #include "daemon/coordinator/job_folder.h"
 #include "daemon/coordinator/refusal.h"
+#include "daemon/planner/hardware.h"
 #include "daemon/spec/normalize.h"
 
 namespace tessera {
@@ -56,12 +57,17 @@ void CheckFields(const v1::CreateJobRequest& request) {
   }
 }
 
-v1::JobSpec CheckedSpec(const v1::JobSpec& given) {
+v1::JobSpec CheckedSpec(const v1::JobSpec& given, int worker_count) {
   v1::JobSpec spec;
   try {
     spec = NormalizeJob(given);
   } catch (const SpecError& error) {
     RefuseSpec(Reason::kInvalidSpec, error);
+  }
+  try {
+    CheckWorkerCount(worker_count, spec.parallel().replicas());
+  } catch (const std::invalid_argument& error) {
+    throw Refusal(Reason::kInvalidRequest, error.what(), "worker_count");
   }
   try {
     CheckInputsExist(spec);
@@ -96,7 +102,7 @@ JobSubmitted PrepareSubmission(const v1::CreateJobRequest& request, const fs::pa
   const std::string job_id = NewJobId();
   const fs::path out_dir = request.out_dir();
   return {.job_id = job_id,
-          .spec = CheckedSpec(request.spec()),
+          .spec = CheckedSpec(request.spec(), request.worker_count()),
           .worker_count = request.worker_count(),
           .out_dir = CheckedFolder(out_dir.empty() ? jobs_dir / job_id : out_dir),
           .request_id = request.request_id(),

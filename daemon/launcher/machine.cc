@@ -13,17 +13,12 @@
 #include <thread>
 #include <tuple>
 
+#include "daemon/launcher/cgroups.h"
+
 namespace tessera {
 namespace {
 
 namespace fs = std::filesystem;
-
-// 0 if the file is missing or starts with a word, such as "max".
-double FirstNumberIn(const fs::path& file) {
-  double number = 0;
-  std::ifstream(file) >> number;
-  return number;
-}
 
 std::optional<double> QuotaOf(const fs::path& cgroup) {
   double quota = 0;
@@ -59,15 +54,19 @@ std::vector<int> AllowedCores() {
   return cores;
 }
 
-// Asks the driver, which honours CUDA_VISIBLE_DEVICES. It stays loaded, since it may have threads.
-int CountGpus() {
+// Calls the CUDA driver, if there is one. It stays loaded, since it may have threads.
+template <typename... Parameters>
+bool AskDriver(const char* name, Parameters... arguments) {
   void* const driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
-  if (driver == nullptr) return 0;
-  const auto initialize = reinterpret_cast<int (*)(unsigned)>(dlsym(driver, "cuInit"));
-  const auto get_count = reinterpret_cast<int (*)(int*)>(dlsym(driver, "cuDeviceGetCount"));
-  if (initialize == nullptr || get_count == nullptr || initialize(0) != 0) return 0;
+  if (driver == nullptr) return false;
+  const auto function = reinterpret_cast<int (*)(Parameters...)>(dlsym(driver, name));
+  return function != nullptr && function(arguments...) == 0;
+}
+
+// The driver honours CUDA_VISIBLE_DEVICES.
+int CountGpus() {
   int count = 0;
-  return get_count(&count) == 0 ? count : 0;
+  return AskDriver("cuInit", 0U) && AskDriver("cuDeviceGetCount", &count) ? count : 0;
 }
 
 std::string NewLauncherId() {
@@ -81,23 +80,19 @@ std::string NewLauncherId() {
 
 std::optional<double> CgroupCpuQuota(const fs::path& membership, const fs::path& mount) {
   std::optional<double> tightest;
-  std::ifstream lines(membership);
-  std::string hierarchy;
-  std::string controllers;
-  std::string path;
-  while (std::getline(lines, hierarchy, ':') && std::getline(lines, controllers, ':') &&
-         std::getline(lines, path)) {
-    const bool is_v2 = controllers.empty();
-    if (!is_v2 && fmt::format(",{},", controllers).find(",cpu,") == std::string::npos) continue;
-    // In a container the path may be the host's, and the mount's root the container's own cgroup.
-    fs::path cgroup = is_v2 ? mount : mount / "cpu";
-    for (const fs::path& part : fs::path(path)) {
-      cgroup /= part.relative_path();
-      const std::optional<double> quota = QuotaOf(cgroup);
-      if (quota && (!tightest || *quota < *tightest)) tightest = quota;
-    }
+  for (const fs::path& cgroup : CgroupFolders("cpu", membership, mount)) {
+    const std::optional<double> quota = QuotaOf(cgroup);
+    if (quota && (!tightest || *quota < *tightest)) tightest = quota;
   }
   return tightest;
+}
+
+size_t FirstGpuBytes() {
+  int gpu = 0;
+  size_t bytes = 0;
+  const bool is_known = AskDriver("cuInit", 0U) && AskDriver("cuDeviceGet", &gpu, 0) &&
+                        AskDriver("cuDeviceTotalMem_v2", &bytes, gpu);
+  return is_known ? bytes : 0;
 }
 
 Machine ProbeMachine() {

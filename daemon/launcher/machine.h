@@ -25,6 +25,9 @@ struct Machine {
 
 Machine ProbeMachine();
 
+// All the memory of the first CUDA device that this process sees, or 0.
+size_t FirstGpuBytes();
+
 // The tightest CPU quota, in cores, of a process's cgroups (v1 or v2) and their ancestors.
 // `membership` is its /proc/PID/cgroup, and `mount` is /sys/fs/cgroup.
 std::optional<double> CgroupCpuQuota(const std::filesystem::path& membership,

@@ -1,201 +1,185 @@
 #include "daemon/planner/planner.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
-#include <numeric>
-#include <stdexcept>
-#include <utility>
+#include <optional>
+#include <span>
+#include <string>
 #include <vector>
+
+#include "daemon/planner/pipelining.h"
+#include "daemon/planner/placement.h"
+#include "daemon/planner/prediction.h"
+#include "daemon/planner/shortage.h"
 
 namespace tessera {
 namespace {
 
-using Embedding = v1::EmbeddingSpec;
-using Ranks = std::vector<int>;
+// A tile takes up to about 40 bytes, and a message may have 256 MiB.
+constexpr int64_t kMostSendableTiles = 6'000'000;
 
-// Where part `index` begins when `size` is cut into `parts` that differ by at most one.
-int64_t CutPoint(int64_t size, int64_t parts, int64_t index) {
-  return size / parts * index + std::min(index, size % parts);
+int64_t MostTilesOf(const TableLoad& table, const ReplicaGrid& grid) {
+  const int largest_host = std::ranges::max(grid.hosts(), {}, &PlaceRange::size).size();
+  switch (table.cut) {
+    case Cut::kAuto:
+    case Cut::kTableWise:
+      return 1;
+    case Cut::kColumnWise:
+      return std::min(table.dim, grid.places());
+    case Cut::kTableRowWise:
+    case Cut::kTableColumnWise:
+      return largest_host;
+    case Cut::kRowWise:
+    case Cut::kGrid:
+    case Cut::kDataParallel:
+      break;
+  }
+  return grid.places();
 }
 
-// A double, because a job may ask for more than 2^63 bytes.
-double BytesWithState(const TableSchema& table, const v1::OptimizerSpec& optimizer) {
-  const double dim = table.dim;
-  double row_bytes = dim * (table.dtype == Embedding::FP32 ? 4 : 2);
-  if (optimizer.has_rowwise_adagrad()) row_bytes += 4;
-  if (optimizer.has_adagrad()) row_bytes += 4 * dim;
-  if (optimizer.has_adam()) row_bytes += 8 * dim;
-  return row_bytes * static_cast<double>(table.rows);
+// Empty if the plan can be sent.
+std::string RefuseTileCount(const Workload& job, const ReplicaGrid& grid) {
+  int64_t tiles = 0;
+  for (const TableLoad& table : job.tables) {
+    tiles += MostTilesOf(table, grid);
+  }
+  if (tiles <= kMostSendableTiles) return "";
+  return "the shardings that the job names make " + std::to_string(tiles) +
+         " tiles, and a plan may have " + std::to_string(kMostSendableTiles) +
+         ". Use `sharding: auto`, or more parallel.replicas.";
 }
 
-// A table's part of all tables' bytes, and of all their lookup work.
-struct Share {
-  double bytes = 0;
-  double work = 0;
-
-  double Load() const { return bytes + work; }
-};
-
-std::vector<Share> SharesOf(const JobSchema& schema, const v1::OptimizerSpec& optimizer) {
-  std::vector<Share> shares(schema.tables.size());
-  Share total;
-  for (size_t table = 0; table < shares.size(); ++table) {
-    shares[table].bytes = BytesWithState(schema.tables[table], optimizer);
-    total.bytes += shares[table].bytes;
-  }
-  for (const SparseFeatureSchema& feature : schema.sparse) {
-    shares[feature.table].work += schema.tables[feature.table].dim;
-    total.work += schema.tables[feature.table].dim;
-  }
-  for (Share& share : shares) {
-    share.bytes /= total.bytes;
-    share.work /= total.work;
-  }
-  return shares;
+void AddTile(const TileLoad& load, v1::TablePlan& plan) {
+  v1::Tile& tile = *plan.add_tiles();
+  tile.set_row_begin(load.row_begin);
+  tile.set_row_end(load.row_end);
+  tile.set_column_begin(load.column_begin);
+  tile.set_column_end(load.column_end);
+  tile.set_rank(load.place);
 }
 
-// Places tables one at a time, each on the workers that hold least so far.
-class Placer {
- public:
-  explicit Placer(std::span<const int> workers_per_host) {
-    for (const int workers : workers_per_host) {
-      Ranks& host = hosts_.emplace_back();
-      for (int worker = 0; worker < workers; ++worker) {
-        host.push_back(world_size());
-        all_ranks_.push_back(world_size());
-      }
-    }
-    loads_.resize(all_ranks_.size());
-  }
-
-  int world_size() const { return static_cast<int>(all_ranks_.size()); }
-
-  v1::TablePlan Place(const TableSchema& table, const Share& share) {
-    v1::TablePlan plan;
-    plan.set_name(table.name);
-    plan.set_sharding(table.sharding == Embedding::AUTO ? Choose(table, share) : table.sharding);
-    if (plan.sharding() == Embedding::DATA_PARALLEL) {
-      plan.set_replicated(true);
-      for (const int rank : all_ranks_)
-        AddRowBlocks(table.rows, 0, table.dim, {rank}, plan);
-      return plan;
-    }
-
-    const std::vector<Ranks> slices = OwnersOfSlices(plan.sharding(), table.dim, share.Load());
-    const int64_t count = std::ssize(slices);
-    for (int64_t slice = 0; slice < count; ++slice) {
-      const Ranks& owners = slices[slice];
-      AddRowBlocks(table.rows, CutPoint(table.dim, count, slice),
-                   CutPoint(table.dim, count, slice + 1), owners, plan);
-      for (const int rank : owners)
-        loads_[rank] += share.Load() / (count * std::ssize(owners));
-    }
-    return plan;
-  }
-
- private:
-  Embedding::Sharding Choose(const TableSchema& table, const Share& share) const {
-    // The margin keeps rounding from cutting one of W equal tables.
-    const bool exceeds_fair_share = share.bytes * world_size() > 1.001;
-    return exceeds_fair_share && table.rows >= world_size() ? Embedding::ROW_WISE
-                                                            : Embedding::TABLE_WISE;
-  }
-
-  // Every sharding is a list of column slices, each cut in rows over its owners.
-  std::vector<Ranks> OwnersOfSlices(Embedding::Sharding sharding, int dim, double load) const {
-    switch (sharding) {
-      case Embedding::TABLE_WISE:
-        return Lightest(Singly(all_ranks_), 1, load);
-      case Embedding::ROW_WISE:
-        return {all_ranks_};
-      case Embedding::COLUMN_WISE:
-        return Lightest(Singly(all_ranks_), dim, load);
-      case Embedding::TABLE_ROW_WISE:
-        return {HostToCutOver(load)};
-      case Embedding::TABLE_COLUMN_WISE:
-        return Lightest(Singly(HostToCutOver(load)), dim, load);
-      case Embedding::GRID:
-        return Lightest(hosts_, dim, load);
-      default:
-        throw std::invalid_argument("the planner needs a normalized job");
+void ShowCuts(const Workload& job, const ReplicaGrid& grid, std::span<const TableCut> cuts,
+              v1::Plan& plan) {
+  plan.set_world_size(grid.world_size());
+  for (int replica = 0; replica < grid.replicas(); ++replica) {
+    v1::Replica& members = *plan.add_replicas();
+    for (int place = 0; place < grid.places(); ++place) {
+      members.add_ranks(grid.RankOf(replica, place));
     }
   }
-
-  // A host with one worker could not cut the table, so it is the last resort.
-  Ranks HostToCutOver(double load) const {
-    std::vector<Ranks> hosts = hosts_;
-    std::erase_if(hosts, [](const Ranks& host) { return host.size() == 1; });
-    return Lightest(hosts.empty() ? hosts_ : hosts, 1, load).front();
-  }
-
-  // Up to `count` of the groups, in rank order: those whose workers would hold least on average
-  // after taking their part of `load`.
-  std::vector<Ranks> Lightest(const std::vector<Ranks>& groups, size_t count, double load) const {
-    count = std::min(count, groups.size());
-    std::vector<std::pair<double, size_t>> mean_loads;
-    mean_loads.reserve(groups.size());
-    for (size_t group = 0; group < groups.size(); ++group) {
-      double sum = load / count;
-      for (const int rank : groups[group])
-        sum += loads_[rank];
-      mean_loads.emplace_back(sum / groups[group].size(), group);
+  for (size_t index = 0; index < cuts.size(); ++index) {
+    const TableLoad& load = job.tables[index];
+    v1::TablePlan& table = *plan.add_tables();
+    table.set_name(load.name);
+    table.set_sharding(static_cast<v1::EmbeddingSpec::Sharding>(cuts[index].cut));
+    table.set_reason(cuts[index].reason);
+    table.set_replicated(cuts[index].cut == Cut::kDataParallel);
+    for (int place = 0; table.replicated() && place < grid.places(); ++place) {
+      AddTile(WholeOf(load, place), table);
     }
-    std::ranges::partial_sort(mean_loads, mean_loads.begin() + count);
-
-    std::vector<Ranks> lightest;
-    lightest.reserve(count);
-    for (size_t i = 0; i < count; ++i)
-      lightest.push_back(groups[mean_loads[i].second]);
-    std::ranges::sort(lightest);
-    return lightest;
+    ForEachTile(load, cuts[index], [&](const TileLoad& tile) { AddTile(tile, table); });
   }
+}
 
-  static std::vector<Ranks> Singly(const Ranks& ranks) {
-    std::vector<Ranks> groups;
-    groups.reserve(ranks.size());
-    for (const int rank : ranks)
-      groups.push_back({rank});
-    return groups;
+// `message` has a field for each part, in order, and then the total.
+template <typename Part>
+void ShowParts(const Amounts<Part>& parts, google::protobuf::Message& message) {
+  const auto set = [&](int field, double value) {
+    message.GetReflection()->SetDouble(&message, message.GetDescriptor()->field(field), value);
+  };
+  const int count = std::ssize(parts.values);
+  for (int part = 0; part < count; ++part) {
+    set(part, parts.values[part]);
   }
+  set(count, parts.Sum());
+}
 
-  static void AddRowBlocks(int64_t rows, int column_begin, int column_end, const Ranks& owners,
-                           v1::TablePlan& plan) {
-    const int64_t blocks = std::ssize(owners);
-    for (int64_t block = 0; block < blocks; ++block) {
-      v1::Tile& tile = *plan.add_tiles();
-      tile.set_row_begin(CutPoint(rows, blocks, block));
-      tile.set_row_end(CutPoint(rows, blocks, block + 1));
-      tile.set_column_begin(column_begin);
-      tile.set_column_end(column_end);
-      tile.set_rank(owners[block]);
-    }
+Amounts<MemoryPart> InWholeBytes(Amounts<MemoryPart> bytes) {
+  for (double& part : bytes.values) {
+    part = std::round(std::max(0.0, part));
   }
+  return bytes;
+}
 
-  std::vector<Ranks> hosts_;
-  Ranks all_ranks_;
-  std::vector<double> loads_;  // By rank.
-};
+void ShowPrediction(const Prediction& prediction, const Hardware& hardware,
+                    v1::Forecast& forecast) {
+  for (size_t place = 0; place < prediction.times.size(); ++place) {
+    v1::PlaceForecast& shown = *forecast.add_places();
+    const RankBytes& bytes = prediction.bytes[place];
+    ShowParts(prediction.times[place], *shown.mutable_seconds());
+    ShowParts(InWholeBytes(bytes.host), *shown.mutable_host_bytes());
+    if (hardware.gpus) ShowParts(InWholeBytes(bytes.gpu), *shown.mutable_gpu_bytes());
+  }
+  for (size_t index = 0; index < hardware.memories.size(); ++index) {
+    const MemoryBudget& memory = hardware.memories[index];
+    v1::MemoryForecast& shown = *forecast.add_memories();
+    shown.set_name(memory.name);
+    shown.mutable_ranks()->Assign(memory.ranks.begin(), memory.ranks.end());
+    shown.set_needed_bytes(std::round(prediction.needed_bytes[index]));
+    shown.set_free_bytes(memory.free_bytes);
+    shown.set_total_bytes(memory.total_bytes);
+  }
+}
+
+void ShowHardware(const Hardware& hardware, bool is_bf16, v1::AssumedHardware& shown) {
+  const Speeds& speeds = hardware.speeds;
+  shown.set_gpus(hardware.gpus);
+  shown.mutable_workers_per_host()->Assign(hardware.workers_per_host.begin(),
+                                           hardware.workers_per_host.end());
+  shown.set_threads(hardware.threads);
+  shown.set_memory_bytes_per_second(speeds.memory);
+  shown.set_flops_per_second(is_bf16 ? speeds.bf16_flops : speeds.fp32_flops);
+  shown.set_link_within_host_bytes_per_second(speeds.within_host);
+  shown.set_link_between_hosts_bytes_per_second(speeds.between_hosts);
+}
+
+void ShowTraffic(const Workload& job, std::span<const TableCut> cuts, v1::Forecast& forecast) {
+  for (size_t index = 0; index < cuts.size(); ++index) {
+    const TableLoad& table = job.tables[index];
+    double busiest = cuts[index].slices.empty() ? 1 : 0;
+    ForEachTile(table, cuts[index],
+                [&](const TileLoad& tile) { busiest = std::max(busiest, tile.IdShare()); });
+    v1::TableTraffic& traffic = *forecast.add_tables();
+    traffic.set_ids_per_sample(table.ids);
+    traffic.set_distinct_rows_per_batch(WholeOf(table).RowsTouchedBy(job.batch_size));
+    traffic.set_busiest_tile_share(busiest);
+  }
+}
 
 }  // namespace
 
-v1::Plan MakePlan(const JobSchema& schema, const v1::OptimizerSpec& sparse_optimizer,
-                  std::span<const int> workers_per_host) {
-  if (workers_per_host.empty() || std::ranges::min(workers_per_host) < 1) {
-    throw std::invalid_argument("a plan needs at least one host, and a worker on each");
-  }
-  const std::vector<Share> shares = SharesOf(schema, sparse_optimizer);
-  std::vector<int> heaviest_first(shares.size());
-  std::iota(heaviest_first.begin(), heaviest_first.end(), 0);
-  std::ranges::stable_sort(heaviest_first, std::greater(),
-                           [&](int table) { return shares[table].Load(); });
+v1::PlanReport MakePlan(const v1::JobSpec& job, const DataProfile& data, const Hardware& hardware) {
+  const JobSchema schema = SchemaOf(job);
+  const Workload workload = WorkloadOf(job, schema, data);
+  const ReplicaGrid grid(hardware, workload.replicas,
+                         job.parallel().replica_layout() == v1::ParallelSpec::INTERLEAVED);
+  v1::PlanReport report;
+  report.set_refusal(RefuseTileCount(workload, grid));
+  if (!report.refusal().empty()) return report;
 
-  Placer placer(workers_per_host);
-  v1::Plan plan;
-  plan.set_world_size(placer.world_size());
-  for (size_t table = 0; table < shares.size(); ++table)
-    plan.add_tables();
-  for (const int table : heaviest_first) {
-    *plan.mutable_tables(table) = placer.Place(schema.tables[table], shares[table]);
+  const std::vector<TableCut> cuts = PlaceTables(workload, grid);
+  ShowCuts(workload, grid, cuts, *report.mutable_plan());
+  PlanPipelining(job, schema, *report.mutable_plan());
+
+  const Prediction prediction = Predict(workload, grid, cuts);
+  v1::Forecast& forecast = *report.mutable_forecast();
+  ShowPrediction(prediction, hardware, forecast);
+  ShowHardware(hardware, workload.dense.is_bf16, *forecast.mutable_hardware());
+  forecast.set_sampled_rows(data.sampled_rows);
+  forecast.set_why_not_sampled(data.why_not_sampled);
+  ShowTraffic(workload, cuts, forecast);
+  if (const std::optional<Shortage> shortage = FindShortage(workload, grid, cuts, prediction)) {
+    report.set_refusal(shortage->message);
+    report.set_refused_table(shortage->table);
+  }
+  return report;
+}
+
+v1::Plan ForWorkers(v1::Plan plan) {
+  plan.clear_features();
+  for (v1::TablePlan& table : *plan.mutable_tables()) {
+    table.clear_reason();
   }
   return plan;
 }

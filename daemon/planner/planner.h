@@ -1,21 +1,18 @@
 #pragma once
 
-#include <span>
-
-#include "proto/job_schema.h"
-#include "proto/plan.pb.h"
+#include "daemon/planner/data_profile.h"
+#include "daemon/planner/hardware.h"
+#include "proto/forecast.pb.h"
 
 namespace tessera {
 
-// Cuts every table into tiles and gives each tile a rank. Pure.
+// Plans a normalized job, predicts its time and memory, and says why if it cannot run. Pure. The
+// memories' free bytes decide only whether it is refused, and never the plan.
 //
-// `workers_per_host` holds at least one positive count. Ranks run through the first host, then the
-// second, and so on. `sparse_optimizer` decides how much state lies beside the weights.
-//
-// A named sharding always cuts as far as the table's width allows, and only the owners are chosen.
-// `auto` keeps a table whole unless it exceeds one worker's share of all tables' bytes, and then
-// cuts it in rows. It never cuts columns, which would change what a per-row optimizer computes.
-v1::Plan MakePlan(const JobSchema& schema, const v1::OptimizerSpec& sparse_optimizer,
-                  std::span<const int> workers_per_host);
+// Throws std::invalid_argument unless the job's replicas divide the workers.
+v1::PlanReport MakePlan(const v1::JobSpec& job, const DataProfile& data, const Hardware& hardware);
+
+// The plan without what is only for people.
+v1::Plan ForWorkers(v1::Plan plan);
 
 }  // namespace tessera

@@ -128,6 +128,13 @@ v1::Job Client::CancelJob(const std::string& id) const {
   return connection_->Call(&Stub::CancelJob, request);
 }
 
+v1::Job Client::SetSyncInterval(const std::string& id, int64_t interval_batches) const {
+  v1::SetSyncIntervalRequest request;
+  request.set_id(id);
+  request.set_interval_batches(interval_batches);
+  return connection_->Call(&Stub::SetSyncInterval, request);
+}
+
 std::unique_ptr<JobWatch> Client::WatchJob(const std::string& id) const {
   v1::WatchJobRequest request;
   request.set_id(id);

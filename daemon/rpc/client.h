@@ -46,6 +46,8 @@ class Client {
   std::vector<v1::Job> ListJobs() const;
   // A running job is still running when this returns; watch it to see it end.
   v1::Job CancelJob(const std::string& id) const;
+  // Returns before a running job has adopted it.
+  v1::Job SetSyncInterval(const std::string& id, int64_t interval_batches) const;
   // An unknown id shows in the first Next(). The watch may outlive the client.
   std::unique_ptr<JobWatch> WatchJob(const std::string& id) const;
   // All pages.

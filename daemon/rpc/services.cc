@@ -33,6 +33,8 @@ std::pair<RpcCode, const char*> CodeAndNameOf(Refusal::Reason reason) {
       return {RpcCode::kAlreadyExists, "REQUEST_ID_REUSED"};
     case kJobNotFound:
       return {RpcCode::kNotFound, "JOB_NOT_FOUND"};
+    case kJobEnded:
+      return {RpcCode::kFailedPrecondition, "JOB_ENDED"};
     case kVersionMismatch:
       return {RpcCode::kFailedPrecondition, "VERSION_MISMATCH"};
     case kRankTaken:
@@ -150,6 +152,11 @@ class JobService final
   grpc::Status CancelJob(grpc::ServerContext* /*context*/, const v1::CancelJobRequest* request,
                          v1::Job* job) override {
     return StatusOf([&] { *job = coordinator_.CancelJob(request->id()); });
+  }
+
+  grpc::Status SetSyncInterval(grpc::ServerContext* /*context*/,
+                               const v1::SetSyncIntervalRequest* request, v1::Job* job) override {
+    return StatusOf([&] { *job = coordinator_.SetSyncInterval(*request); });
   }
 
   grpc::ServerWriteReactor<v1::Job>* WatchJob(grpc::CallbackServerContext* /*context*/,

@@ -149,8 +149,9 @@ void Agent::Obey(const v1::WorkerOrders& orders) {
     const int socket = store_socket_->Release();
     store_socket_.reset();
     abandoned_at_.reset();
-    job_.emplace(runner_, orders.assignment(), socket, [this] { Post([](Inbox& /*inbox*/) {}); });
+    job_.emplace(runner_, orders, socket, [this] { Post([](Inbox& /*inbox*/) {}); });
   }
+  if (wants_job) job_->RequestSyncSchedule(orders.sync_schedule());
   if (orders.action() == v1::WorkerOrders::STOP) job_->RequestStop();
   orders_revision_ = orders.revision();
 }
@@ -171,6 +172,11 @@ v1::WorkerStatus Agent::TakeStock() {
   if (status.attempt().state() != v1::AttemptStatus::RUNNING) {
     if (!store_socket_) store_socket_.emplace(options_.identity.address());
     status.set_store_address(ToString(store_socket_->address()));
+    // A GPU on which a job has failed may never answer.
+    if (!has_failed || !is_on_gpu) {
+      const std::vector<v1::MemoryReport> memories = options_.probe_memory();
+      status.mutable_memories()->Assign(memories.begin(), memories.end());
+    }
   }
   return status;
 }

@@ -2,10 +2,12 @@
 
 #include <chrono>
 #include <condition_variable>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <stop_token>
 #include <string>
+#include <vector>
 
 #include "daemon/rpc/address.h"
 #include "daemon/rpc/rpc_error.h"
@@ -20,6 +22,8 @@ class WorkerCall;
 struct AgentOptions {
   HostPort coordinator;
   v1::WorkerIdentity identity;
+  // Called for each status while no job runs.
+  std::function<std::vector<v1::MemoryReport>()> probe_memory;
   // The longest time between two statuses.
   std::chrono::milliseconds heartbeat = std::chrono::seconds(1);
   // How long a job may run on after the coordinator has given it up.

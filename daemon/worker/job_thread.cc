@@ -30,9 +30,10 @@ void LogEnd(const Status& status) {
 
 }  // namespace
 
-JobThread::JobThread(JobRunner runner, v1::Assignment assignment, int store_socket,
+JobThread::JobThread(JobRunner runner, const v1::WorkerOrders& orders, int store_socket,
                      std::function<void()> on_end)
-    : assignment_(std::move(assignment)), on_end_(std::move(on_end)) {
+    : assignment_(orders.assignment()), on_end_(std::move(on_end)) {
+  RequestSyncSchedule(orders.sync_schedule());
   status_.set_job_id(assignment_.job_id());
   status_.set_generation(assignment_.generation());
   status_.set_state(Status::RUNNING);
@@ -45,6 +46,16 @@ JobThread::JobThread(JobRunner runner, v1::Assignment assignment, int store_sock
 
 JobThread::~JobThread() {
   RequestStop();
+}
+
+v1::SyncSchedule JobThread::RequestedSyncSchedule() const {
+  const std::lock_guard lock(mutex_);
+  return sync_schedule_;
+}
+
+void JobThread::RequestSyncSchedule(const v1::SyncSchedule& schedule) {
+  const std::lock_guard lock(mutex_);
+  if (schedule.revision() > sync_schedule_.revision()) sync_schedule_ = schedule;
 }
 
 void JobThread::Report(const v1::Progress& progress) {

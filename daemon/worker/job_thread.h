@@ -22,13 +22,14 @@ using JobRunner = std::function<v1::Progress(const v1::Assignment& assignment, i
 class JobThread {
  public:
   // `on_end` is called on that thread, once status() shows how the run ended.
-  JobThread(JobRunner runner, v1::Assignment assignment, int store_socket,
+  JobThread(JobRunner runner, const v1::WorkerOrders& orders, int store_socket,
             std::function<void()> on_end);
   // Asks the run to stop, and waits for it.
   ~JobThread();
 
   // For the run.
   bool StopRequested() const { return stop_requested_; }
+  v1::SyncSchedule RequestedSyncSchedule() const;
   void Report(const v1::Progress& progress);
   // Ends the attempt as if the run had thrown this, though it may never return. Only for a GPU,
   // whose worker starts afresh after a failure and so does not wait for the thread.
@@ -36,6 +37,7 @@ class JobThread {
 
   // For its owner.
   void RequestStop() { stop_requested_ = true; }
+  void RequestSyncSchedule(const v1::SyncSchedule& schedule);
   bool Runs(const v1::Assignment& assignment) const;
   v1::AttemptStatus status() const;
 
@@ -49,6 +51,7 @@ class JobThread {
   std::atomic<bool> stop_requested_ = false;
   mutable std::mutex mutex_;
   v1::AttemptStatus status_;
+  v1::SyncSchedule sync_schedule_;
   std::jthread thread_;
 };
 

@@ -11,12 +11,19 @@ class ThreadControl final : public JobControl {
   explicit ThreadControl(JobThread& thread) : thread_(thread) {}
 
   bool StopRequested() override { return thread_.StopRequested(); }
+  v1::SyncSchedule RequestedSyncSchedule() override { return thread_.RequestedSyncSchedule(); }
   void Report(const v1::Progress& progress) override { thread_.Report(progress); }
   void ReportGpuFailure(const std::exception_ptr& failure) override { thread_.Fail(failure); }
 
  private:
   JobThread& thread_;
 };
+
+void MeasureGpu(int index, v1::MemoryReport& report) {
+  const GpuMemory memory = ProbeGpuMemory(index);
+  report.set_total_bytes(memory.total_bytes);
+  report.set_free_bytes(memory.free_bytes);
+}
 
 JobRunner MakeRunner(const v1::WorkerIdentity& identity) {
   return [identity](const v1::Assignment& assignment, int store_socket, JobThread& thread) {
@@ -40,5 +47,6 @@ int main(int argc, char** argv) {
                       {.check_installation = tessera::CheckTorchVersion,
                        .count_cuda_devices = tessera::CudaDeviceCount,
                        .why_no_cuda = tessera::WhyNoCuda,
+                       .measure_gpu = tessera::MeasureGpu,
                        .make_runner = tessera::MakeRunner});
 }

@@ -11,7 +11,9 @@
 #include <optional>
 #include <stdexcept>
 #include <thread>
+#include <vector>
 
+#include "daemon/launcher/host_memory.h"
 #include "daemon/worker/agent.h"
 #include "daemon/worker/environment.h"
 #include "daemon/worker/flags.h"
@@ -69,6 +71,24 @@ std::string WaitForRoute(const HostPort& coordinator) {
   }
 }
 
+std::vector<v1::MemoryReport> ProbeMemory(const v1::Device& device, const Trainer& trainer) {
+  std::vector<v1::MemoryReport> memories;
+  if (device.kind() == v1::Device::CUDA) {
+    v1::MemoryReport& gpu = memories.emplace_back();
+    gpu.set_name("GPU " + std::to_string(device.index()));
+    gpu.set_is_gpu(true);
+    trainer.measure_gpu(device.index(), gpu);
+  }
+  for (const MemoryLimit& limit : ProbeHostMemory()) {
+    v1::MemoryReport& memory = memories.emplace_back();
+    memory.set_id(limit.id);
+    memory.set_name(limit.name);
+    memory.set_total_bytes(limit.total_bytes);
+    memory.set_free_bytes(limit.free_bytes);
+  }
+  return memories;
+}
+
 AgentOptions Configure(const WorkerFlags& flags, const Trainer& trainer) {
   AgentOptions options{.coordinator = ParseHostPort(flags.coordinator),
                        .identity = ReadIdentity(ProcessEnvironment)};
@@ -76,6 +96,9 @@ AgentOptions Configure(const WorkerFlags& flags, const Trainer& trainer) {
   *options.identity.mutable_device() = ChooseDevice(flags, trainer);
   options.identity.set_address(flags.address.empty() ? WaitForRoute(options.coordinator)
                                                      : CheckedAddress(flags.address));
+  options.probe_memory = [device = options.identity.device(), &trainer] {
+    return ProbeMemory(device, trainer);
+  };
   return options;
 }
 

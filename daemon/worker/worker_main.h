@@ -13,6 +13,8 @@ struct Trainer {
   std::function<void()> check_installation;
   std::function<int()> count_cuda_devices;
   std::function<std::string()> why_no_cuda;
+  // Fills in the bytes of the GPU with this index, if it can.
+  std::function<void(int index, v1::MemoryReport& memory)> measure_gpu;
   // Given the worker's address and device.
   std::function<JobRunner(const v1::WorkerIdentity& identity)> make_runner;
 };

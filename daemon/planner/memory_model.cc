@@ -1,0 +1,175 @@
+#include "daemon/planner/memory_model.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdio>
+
+namespace tessera {
+namespace {
+
+using enum MemoryPart;
+
+constexpr double kMebibyte = 1 << 20;
+
+// Measured on CPU workers: see tests/bench/plan_memory.py.
+constexpr double kProgramFileBytes = 130 * kMebibyte;
+constexpr double kProcessBytes = 50 * kMebibyte;
+constexpr double kThreadBytes = 6 * kMebibyte;
+// Assumed for the CUDA libraries and NCCL, beyond the context that an idle worker already has.
+constexpr double kCudaHostBytes = 1024 * kMebibyte;
+constexpr double kCudaDeviceBytes = 1024 * kMebibyte;
+
+// Buffers whose size follows the batch grow with a quarter to spare. On CPUs that part stays
+// untouched, and so takes no memory.
+constexpr double kGpuSlack = 1.25;
+// A tile in the plan and the route, and one feature's message from one rank.
+constexpr double kSlotBytes = 256;
+constexpr double kSegmentBytes = 96;
+constexpr double kExportBufferBytes = 32 * kMebibyte;
+constexpr double kSyncPortionBytes = 32 * kMebibyte;
+
+double RankBatchSize(const Workload& job, const ReplicaGrid& grid) {
+  return std::ceil(static_cast<double>(job.batch_size) / grid.world_size());
+}
+
+// The schedule's slots, which evaluation has a second set of.
+double BatchesInFlight(const Workload& job, bool gpus) {
+  double slots = 1;
+  if (job.is_pipelined) slots += 1 + !job.prepares_in_step + job.is_semi_sync + gpus;
+  return std::min(slots, job.steps) + (job.evaluates ? slots : 0);
+}
+
+// Of the pooled embeddings and their gradient.
+double PooledBuffers(const Workload& job) {
+  return job.is_semi_sync ? 3 : 2;
+}
+
+void AddWeights(const Workload& job, bool gpus, const TileLoad& tile, RankBytes& bytes) {
+  bytes.in(gpus)[kTables] += tile.table.weight_bytes * tile.width() * tile.rows();
+  bytes.in(gpus)[kOptimizerState] += job.StateBytes(tile.width()) * tile.rows();
+}
+
+// For a rank that sends the tile so many samples.
+void AddOutgoing(const Workload& job, bool gpus, const TileLoad& tile, double samples,
+                 RankBytes& bytes) {
+  const double messages = BatchesInFlight(job, gpus) * samples * tile.MessageBytes();
+  bytes.host[kBatches] += messages * (gpus ? kGpuSlack : 1) + kSlotBytes * tile.table.features;
+  if (gpus) bytes.gpu[kBatches] += messages * kGpuSlack;
+}
+
+// For a rank that serves the tile to so many ranks, itself among them.
+void AddIncoming(const Workload& job, bool gpus, const TileLoad& tile, double samples, int sources,
+                 RankBytes& bytes) {
+  const double ids = sources * samples * tile.table.ids * tile.IdShare();
+  const double workspace = ids * (gpus ? 80 + tile.width() / 4.0 : 32);
+  const double received = (sources - 1) * samples * tile.MessageBytes();
+  const double segments = kSegmentBytes * sources * tile.table.features;
+  bytes.in(gpus)[kBatches] +=
+      BatchesInFlight(job, gpus) * (workspace + received + segments) * (gpus ? kGpuSlack : 1);
+}
+
+void AddSync(const Workload& job, const ReplicaGrid& grid, const TileLoad& tile, RankBytes& bytes) {
+  const double steps =
+      job.sync_interval == 0 ? job.steps : std::min<double>(job.steps, job.sync_interval);
+  const double rows = std::isinf(steps) ? tile.rows() : tile.RowsTouchedBy(steps * job.batch_size);
+  // Two bitmaps, and the lists that are sent, received and united.
+  bytes.in(grid.hardware().gpus)[kSync] += tile.rows() / 4.0 + 3 * kIdBytes * rows;
+  // After a sync at every step, no row differs when the average is taken.
+  if (job.sync_interval != 1) bytes.host[kSync] += rows * kFloatBytes * tile.width();
+}
+
+double ReaderBytes(const ReaderShape& reader, const ReplicaGrid& grid) {
+  const Hardware& hardware = grid.hardware();
+  const int threads = std::max(1, hardware.gpus ? hardware.threads - 2 : hardware.threads / 4);
+  const double own_windows = reader.lanes * reader.window_bytes / grid.world_size();
+  // A shuffled window is decoded whole before the rank's rows are picked from it.
+  const double decoding = reader.lanes > 1 ? threads * reader.window_bytes : 0;
+  const double ahead = threads > 1 ? reader.read_ahead_bytes : 0;
+  return reader.resident_bytes + own_windows + decoding + ahead;
+}
+
+}  // namespace
+
+Charge<RankBytes> BytesOfTile(const Workload& job, const ReplicaGrid& grid, const TileLoad& tile) {
+  const bool gpus = grid.hardware().gpus;
+  const double samples = RankBatchSize(job, grid);
+  Charge<RankBytes> bytes;
+  AddWeights(job, gpus, tile, bytes.owner);
+  AddOutgoing(job, gpus, tile, samples, bytes.everyone);
+  AddIncoming(job, gpus, tile, samples, grid.places(), bytes.owner);
+  if (grid.replicas() > 1) AddSync(job, grid, tile, bytes.owner);
+
+  // Every rank has a block for what the tile returns, but one with all rows is pooled straight into
+  // its owner's matrix.
+  const double block = PooledBuffers(job) * samples * tile.PooledBytes();
+  const bool is_direct = tile.rows() == tile.table.rows;
+  bytes.everyone.in(gpus)[kPooled] = block;
+  bytes.owner.in(gpus)[kPooled] = block * (grid.places() - 1 - is_direct);
+  return bytes;
+}
+
+RankBytes BytesOfCopy(const Workload& job, const ReplicaGrid& grid, const TableLoad& table) {
+  const bool gpus = grid.hardware().gpus;
+  const double samples = RankBatchSize(job, grid);
+  const TileLoad whole = WholeOf(table);
+  RankBytes bytes;
+  AddWeights(job, gpus, whole, bytes);
+  AddOutgoing(job, gpus, whole, samples, bytes);
+  AddIncoming(job, gpus, whole, samples, /*sources=*/1, bytes);
+  bytes.in(gpus)[kTableGradients] = kFloatBytes * (table.dim + 1) * table.rows;
+  bytes.host[kBatches] += kSlotBytes * grid.places();
+  return bytes;
+}
+
+RankBytes FixedBytes(const Workload& job, const ReplicaGrid& grid) {
+  const bool gpus = grid.hardware().gpus;
+  const double samples = RankBatchSize(job, grid);
+  const double batches = BatchesInFlight(job, gpus);
+  double pooled_bytes = 0;
+  double table_bytes = 0;
+  for (const TableLoad& table : job.tables) {
+    pooled_bytes += WholeOf(table).PooledBytes();
+    table_bytes += job.TableBytes(table);
+  }
+
+  RankBytes bytes;
+  Amounts<MemoryPart>& device = bytes.in(gpus);
+  const DenseLoad& dense = job.dense;
+  const StateWidths state = StateWidthsOf(job.dense_optimizer, 1);
+  device[kDenseModel] =
+      kFloatBytes * dense.parameters * (2 + job.stashes_gradients + state.first + state.second);
+  device[kActivations] = kFloatBytes * samples * dense.activations;
+  if (dense.is_bf16) {
+    device[kDenseModel] += kHalfBytes * dense.parameters;
+    device[kActivations] += kHalfBytes * samples * dense.operands;
+  }
+  device[kPooled] = PooledBuffers(job) * samples * pooled_bytes;
+  device[kBatches] = batches * samples * kFloatBytes * dense.inputs;
+  if (grid.replicas() > 1) device[kSync] = std::min(kSyncPortionBytes, table_bytes / grid.places());
+
+  bytes.host[kBatches] += batches * samples * job.sample_bytes;
+  bytes.host[kReader] = ReaderBytes(job.train_reader, grid) + ReaderBytes(job.eval_reader, grid);
+  bytes.host[kProcess] = kProgramFileBytes + kProcessBytes;
+  bytes.host[kProcess] += gpus ? kCudaHostBytes : kThreadBytes * grid.hardware().threads;
+  if (job.exports) bytes.host[kProcess] += std::min(kExportBufferBytes, table_bytes);
+  if (gpus) bytes.gpu[kProcess] = kCudaDeviceBytes;
+  return bytes;
+}
+
+double BytesCountedTwice(const MemoryBudget& memory) {
+  return memory.is_gpu ? 0 : kProgramFileBytes * (std::ssize(memory.ranks) - 1);
+}
+
+std::string BytesText(double bytes) {
+  constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  size_t unit = 0;
+  for (bytes /= 1024; bytes >= 1024 && unit + 1 < kUnits.size(); bytes /= 1024) {
+    ++unit;
+  }
+  std::array<char, 64> text{};
+  std::snprintf(text.data(), text.size(), "%.1f %s", bytes, kUnits[unit]);
+  return text.data();
+}
+
+}  // namespace tessera

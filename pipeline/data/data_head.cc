@@ -1,0 +1,51 @@
+#include "pipeline/data/data_head.h"
+
+#include <algorithm>
+#include <string>
+
+#include "pipeline/data/dataset_index.h"
+#include "pipeline/data/file_list.h"
+#include "proto/job_spec.pb.h"
+
+namespace tessera {
+namespace {
+
+constexpr size_t kMostFiles = 4;
+constexpr int64_t kTextHeadBytes = 16 << 20;
+
+}  // namespace
+
+DataHead::DataHead(const v1::JobSpec& job, Split split) : dataset_(Open(job, split, scale_)) {
+  double all_bytes = 0;
+  double indexed_bytes = 0;
+  for (const auto& file : dataset_.index_->files) {
+    const int64_t size = file->stamp().size;
+    all_bytes += size;
+    indexed_bytes += file->place_name() == "line" ? std::min(size, kTextHeadBytes) : size;
+  }
+  scale_ *= all_bytes / indexed_bytes;
+}
+
+const std::vector<BlockSize>& DataHead::blocks() const {
+  return dataset_.index_->blocks;
+}
+
+Dataset DataHead::Open(v1::JobSpec job, Split split, double& scale) {
+  auto& entries = split == Split::kTrain ? *job.mutable_data()->mutable_train()
+                                         : *job.mutable_data()->mutable_eval();
+  std::vector<std::string> paths;
+  for (const std::string& entry : entries) {
+    const std::vector<std::string> listed = ListFiles(entry);
+    paths.insert(paths.end(), listed.begin(), listed.end());
+  }
+  if (paths.size() > kMostFiles) {
+    entries.Clear();
+    for (size_t index = 0; index < kMostFiles; ++index) {
+      entries.Add(std::move(paths[index * paths.size() / kMostFiles]));
+    }
+    scale = static_cast<double>(paths.size()) / kMostFiles;
+  }
+  return {job, split, {.resident_bytes = 0, .text_head_bytes = kTextHeadBytes}};
+}
+
+}  // namespace tessera
