@@ -23,22 +23,30 @@ class GpuKernels final : public Kernels {
                             StreamHandle stream) const override;
 
   // processors.cu
-  void ApplyProcessors(const Lookup& lookup, Mirrored<Processor> processors, StreamHandle stream) const override;
-  size_t ProcessorWorkspaceBytes(const Lookup& lookup, Mirrored<Processor> processors) const override;
-  void ProcessorsBackward(const Lookup& lookup, Mirrored<Processor> processors, const float* pooled_gradients, void* workspace, StreamHandle stream) const override;
+  void ApplyProcessors(const Lookup& lookup, Mirrored<Processor> processors,
+                       StreamHandle stream) const override;
+  size_t ProcessorWorkspaceBytes(const Lookup& lookup,
+                                 Mirrored<Processor> processors) const override;
+  void ProcessorsBackward(const Lookup& lookup, Mirrored<Processor> processors,
+                          const float* pooled_gradients, void* workspace,
+                          StreamHandle stream) const override;
 
   // row_set.cu
   size_t RowSetBytes(Mirrored<TileView> tiles) const override;
   void AddLookupRows(const Lookup& lookup, void* row_set, StreamHandle stream) const override;
-  void AddRows(Mirrored<TileView> tiles, Mirrored<RowList> lists, void* row_set, StreamHandle stream) const override;
-  void CountRows(Mirrored<TileView> tiles, void* row_set, int64_t* counts, StreamHandle stream) const override;
-  void ListRows(Mirrored<TileView> tiles, Mirrored<RowList> lists, const void* row_set, StreamHandle stream) const override;
+  void AddRows(Mirrored<TileView> tiles, Mirrored<RowList> lists, void* row_set,
+               StreamHandle stream) const override;
+  void CountRows(Mirrored<TileView> tiles, void* row_set, int64_t* counts,
+                 StreamHandle stream) const override;
+  void ListRows(Mirrored<TileView> tiles, Mirrored<RowList> lists, const void* row_set,
+                StreamHandle stream) const override;
   void ClearRows(Mirrored<TileView> tiles, void* row_set, StreamHandle stream) const override;
 
   // packed_rows.cu
   void PackRows(const PackedRows& rows, StreamHandle stream) const override;
   size_t UnpackWorkspaceBytes(const PackedRows& rows) const override;
-  void UnpackRows(const PackedRows& rows, float divisor, int64_t step, float* squares, void* workspace, StreamHandle stream) const override;
+  void UnpackRows(const PackedRows& rows, float divisor, int64_t step, float* squares,
+                  void* workspace, StreamHandle stream) const override;
 
   // interaction.cu
   void Interact(const InteractionInputs& inputs, Matrix output, StreamHandle stream) const override;

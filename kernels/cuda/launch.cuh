@@ -135,7 +135,8 @@ class TaskList {
         grid.first_block[grid.size++] = static_cast<int32_t>(blocks);
         blocks += entry->blocks;
       }
-      Launch(name, kernel, {.blocks = blocks, .shared_floats = shared_floats_}, stream, grid, arguments...);
+      Launch(name, kernel, {.blocks = blocks, .shared_floats = shared_floats_}, stream, grid,
+             arguments...);
     }
   }
 

@@ -40,8 +40,8 @@ DeviceBatch::DeviceBatch(std::vector<TileView> tiles,
                      .pooled_offset = bags.place.offset,
                      .pooled_stride = bags.place.stride,
                      .tile = bags.tile,
- .processor = bags.processor,
- .processor_inputs = Upload(bags.processor_inputs, shift, floats_)});
+                     .processor = bags.processor,
+                     .processor_inputs = Upload(bags.processor_inputs, shift, floats_)});
     bag_count += bags.size();
     id_count += std::ssize(bags.ids);
   }

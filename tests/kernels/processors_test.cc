@@ -141,7 +141,8 @@ TEST_CASE("Processors read rows of any width, and past empty bags", "[processors
     Tables tables(trial, {}, shapes);
     std::vector<TrainedWeights> processors;
     for (int32_t tile = 0; tile < tables.size(); ++tile) {
-      tables.AddSegment({.tile = tile, .offsets = {0, 0, 1, 1, 1, 2, 5, 5}, .ids = {3, 0, 1, 2, 1}});
+      tables.AddSegment(
+          {.tile = tile, .offsets = {0, 0, 1, 1, 1, 2, 5, 5}, .ids = {3, 0, 1, 2, 1}});
       processors.push_back(tile % 2 == 0 ? PositionWeights(trial, 3) : TimeDecay(trial.Real()));
       Attach(tables.segments().back(), tile, [&] { return RandomInput(trial, processors[tile]); });
     }

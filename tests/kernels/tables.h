@@ -12,7 +12,7 @@ namespace tessera {
 
 inline constexpr std::array kDtypes = {Dtype::kFp32, Dtype::kFp16, Dtype::kBf16};
 inline constexpr std::array kOptimizers = {OptimizerKind::kSgd, OptimizerKind::kAdagrad,
-                                    OptimizerKind::kRowwiseAdagrad, OptimizerKind::kAdam};
+                                           OptimizerKind::kRowwiseAdagrad, OptimizerKind::kAdam};
 
 struct BagShape {
   int64_t bags = 0;
