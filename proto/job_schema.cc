@@ -47,7 +47,10 @@ JobSchema SchemaOf(const v1::JobSpec& job) {
                                .dtype = embedding.dtype(),
                                .sharding = embedding.sharding()});
     }
-    schema.sparse.push_back({.spec = feature, .table = entry->second, .modules = std::move(modules[index])});
+    schema.sparse.push_back({.spec = feature,
+                             .table = entry->second,
+                             .entry = index,
+                             .modules = std::move(modules[index])});
   }
   std::ranges::stable_sort(schema.sparse, {}, &SparseFeatureSchema::table);
   return schema;

@@ -19,6 +19,7 @@ struct TableSchema {
 struct SparseFeatureSchema {
   v1::FeatureSpec spec;
   int32_t table = 0;  // Index into JobSchema::tables.
+  int32_t entry = 0;  // Index into JobSpec::features.
   // The names of all modules that it depends on, in running order. Trained ones come last, and are
   // named like `history.position_weights`.
   std::vector<std::string> modules;

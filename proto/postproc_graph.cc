@@ -124,15 +124,17 @@ class Resolver {
                                       path));
     }
     if (++depth_ > kLongestChain) {
-      throw PostprocError(field, fmt::format("over {} modules read one another in a row. Use fewer.",
-                                             kLongestChain));
+      throw PostprocError(
+          field,
+          fmt::format("over {} modules read one another in a row. Use fewer.", kLongestChain));
     }
     std::vector<int> inputs;
     for (const std::string& input : spec.inputs()) {
       inputs.push_back(Read(input, spec.separator(), field + ".inputs", path));
     }
     --depth_;
-    const int module = AddModule({spec.name(), field + ".transform", path, spec.transform()}, inputs);
+    const int module =
+        AddModule({spec.name(), field + ".transform", path, spec.transform()}, inputs);
     listed.first_value = static_cast<int>(graph_.values.size());
     for (size_t place = 0; place < listed.outputs.size(); ++place) {
       AddValue({.name = listed.outputs[place],
@@ -184,7 +186,13 @@ class Resolver {
       feature.value = AddValue(
           {.name = link.name, .field = link.field, .module = module, .inputs = {feature.value}});
     }
-    if (!weights.empty()) feature.weights = Read(weights, spec.separator(), weights_field, start);
+    if (!weights.empty()) {
+      // Weights are split like their ids, also where a module reads those.
+      const std::string separator =
+          spec.separator().empty() ? graph_.values[graph_.ChainTo(feature.value).front()].separator
+                                   : spec.separator();
+      feature.weights = Read(weights, separator, weights_field, start);
+    }
     graph_.features.push_back(std::move(feature));
   }
 

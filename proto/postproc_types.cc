@@ -134,10 +134,9 @@ class TypeChecker {
   static void CheckInput(const PostprocGraph::Module& module, const PostprocGraph::Value& input) {
     const Transform& transform = module.transform;
     const auto refuse = [&](const char* takes, const char* remedy) {
-      throw PostprocError(
-          module.field,
-          fmt::format("{} takes {}, but \"{}\" holds {} ({}). {}", KindName(transform), takes,
-                      input.name, NameOf(input.type), module.path, remedy));
+      throw PostprocError(module.field, fmt::format("{} takes {}, but \"{}\" holds {} ({}). {}",
+                                                    KindName(transform), takes, input.name,
+                                                    NameOf(input.type), module.path, remedy));
     };
     const bool is_numbers = input.type == Type::kNumbers;
     if (InputTypeOf(transform) == Type::kNumbers && !is_numbers) {
@@ -196,9 +195,10 @@ class TypeChecker {
                             value.name, NameOf(value.type)));
     }
     if (!spec.has_embedding() && !start.separator.empty()) {
-      throw PostprocError(columns, fmt::format("a dense feature is one number, but column \"{}\" is "
-                                               "split into lists. Remove the module's separator.",
-                                               start.name));
+      throw PostprocError(columns,
+                          fmt::format("a dense feature is one number, but column \"{}\" is "
+                                      "split into lists. Remove the module's separator.",
+                                      start.name));
     }
     if (!spec.separator().empty() && !start.module && start.separator.empty()) {
       throw PostprocError(FieldOf(feature, "separator"),
@@ -279,10 +279,11 @@ void CheckIdsFitTables(const v1::JobSpec& job, const PostprocGraph& graph,
     if (largest < embedding.rows()) continue;
     throw PostprocError(
         fmt::format("features[{}].embedding.rows", feature.entry),
-        fmt::format("feature \"{}\" can get the id {} from \"{}\", but its table has {} rows. Raise "
-                    "embedding.rows to {}, or set embedding.out_of_range to drop or wrap.",
-                    feature.name, largest, graph.values[feature.value].name, embedding.rows(),
-                    largest + 1));
+        fmt::format(
+            "feature \"{}\" can get the id {} from \"{}\", but its table has {} rows. Raise "
+            "embedding.rows to {}, or set embedding.out_of_range to drop or wrap.",
+            feature.name, largest, graph.values[feature.value].name, embedding.rows(),
+            largest + 1));
   }
 }
 

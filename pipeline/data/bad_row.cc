@@ -43,6 +43,12 @@ std::string CauseAndRemedy(const BadRow& bad) {
     case Fault::kIdWeightCount:
       return fmt::format("there are {} weights for {} ids. Give one weight for each id", bad.found,
                          bad.expected);
+    case Fault::kAge:
+      return fmt::format("an id's age {} is not a finite number of 0 or more. Correct it",
+                         bad.found);
+    case Fault::kAgeCount:
+      return fmt::format("there are {} ages for {} ids. Give one age for each id", bad.found,
+                         bad.expected);
   }
   throw std::logic_error("unknown fault");
 }

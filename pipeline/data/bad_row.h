@@ -17,6 +17,8 @@ enum class Fault : uint8_t {
   kIdOutOfRange,
   kIdWeight,
   kIdWeightCount,
+  kAge,
+  kAgeCount,
 };
 
 // The first thing that is wrong with a row. Every row of a file may be bad, so the message is only

@@ -9,29 +9,6 @@
 #include "pipeline/data/rows.h"
 
 namespace tessera {
-namespace {
-
-// Empties `batch`, keeping its memory, and returns its sparse features.
-std::vector<Jagged> Recycle(Batch& batch, size_t sparse_features) {
-  batch.size = 0;
-  batch.dense.clear();
-  batch.labels.clear();
-  batch.weights.clear();
-  batch.bad_rows = 0;
-  batch.first_bad_row.clear();
-  batch.dropped_ids = 0;
-  batch.wrapped_ids = 0;
-  std::vector<Jagged> sparse = batch.sparse.Release();
-  sparse.resize(sparse_features);
-  for (Jagged& jagged : sparse) {
-    jagged.offsets.assign(1, 0);
-    jagged.values.clear();
-    jagged.weights.clear();
-  }
-  return sparse;
-}
-
-}  // namespace
 
 class BatchReader::Impl {
  public:
@@ -47,11 +24,10 @@ class BatchReader::Impl {
     if (step_ >= plan_.end_step) {
       throw std::logic_error("BatchReader::Next was called past the plan's end");
     }
-    std::vector<Jagged> sparse = Recycle(batch, index_->recipe.sparse.size());
+    StartBatch(index_->recipe, batch);
     for (const LaneRun& run : lanes_.RunsAt(step_ % lanes_.steps(), plan_.rank, plan_.world_size)) {
-      Take(stocks_[run.lane], run.positions.size(), batch, sparse);
+      Take(stocks_[run.lane], run.positions.size(), batch);
     }
-    batch.sparse = KeyedJagged(index_->recipe.keys, std::move(sparse));
     ++step_;
   }
 
@@ -62,14 +38,14 @@ class BatchReader::Impl {
     RowRange left;
   };
 
-  void Take(Stock& stock, int64_t count, Batch& batch, std::span<Jagged> sparse) {
+  void Take(Stock& stock, int64_t count, Batch& batch) {
     while (count > 0) {
       if (stock.left.empty()) {
         loads_.Pop(step_, stock.rows);
         stock.left = {0, static_cast<int64_t>(stock.rows.size())};
       }
       const RowRange range{stock.left.begin, std::min(stock.left.end, stock.left.begin + count)};
-      AppendToBatch(stock.rows, range, batch, sparse);
+      AppendToBatch(index_->recipe, stock.rows, range, batch);
       stock.left.begin = range.end;
       count -= range.size();
     }

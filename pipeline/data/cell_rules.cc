@@ -9,7 +9,7 @@
 #include <concepts>
 #include <limits>
 
-#include "pipeline/data/transforms.h"
+#include "pipeline/data/token.h"
 
 namespace tessera {
 namespace {
@@ -60,33 +60,35 @@ double NumberOf(std::string_view text) {
   return ParseAll(text, number) ? NumberOf(number) : kNotANumber;
 }
 
-int64_t CodeOutOfRange(WideId id, const IdRule& rule) {
-  if (rule.out_of_range == OutOfRange::kWrap) {
-    const auto remainder = static_cast<int64_t>(id % rule.table_rows);
-    return kWrappedId - (remainder < 0 ? remainder + rule.table_rows : remainder);
+// For one table, an id outside it becomes the least such id with the same remainder.
+int64_t CodeOutOfRange(WideId id, int64_t table_rows) {
+  if (table_rows == 0) {
+    return static_cast<int64_t>(
+        std::clamp<WideId>(id, kNotAnId + 1, std::numeric_limits<int64_t>::max()));
   }
-  return rule.out_of_range == OutOfRange::kDrop ? kDroppedId : kIdOutOfRange;
+  const auto remainder = static_cast<int64_t>(id % table_rows);
+  return table_rows + (remainder < 0 ? remainder + table_rows : remainder);
 }
 
-int64_t RowCode(std::integral auto id, const IdRule& rule) {
-  if (static_cast<uint64_t>(id) < static_cast<uint64_t>(rule.table_rows)) [[likely]] {
+int64_t RowCode(std::integral auto id, int64_t table_rows) {
+  if (static_cast<uint64_t>(id) < static_cast<uint64_t>(table_rows)) [[likely]] {
     return static_cast<int64_t>(id);
   }
-  return CodeOutOfRange(id, rule);
+  return CodeOutOfRange(id, table_rows);
 }
 
-int64_t RowCode(std::floating_point auto id, const IdRule& rule) {
+int64_t RowCode(std::floating_point auto id, int64_t table_rows) {
   if (std::isnan(id)) {
     return kNoId;
   }
   if (id != std::trunc(id) || id < -0x1p63 || id >= 0x1p64) {
     return kNotAnId;
   }
-  return id < 0 ? RowCode(static_cast<int64_t>(id), rule)
-                : RowCode(static_cast<uint64_t>(id), rule);
+  return id < 0 ? RowCode(static_cast<int64_t>(id), table_rows)
+                : RowCode(static_cast<uint64_t>(id), table_rows);
 }
 
-int64_t RowCode(std::string_view text, const IdRule& rule) {
+int64_t RowCode(std::string_view text, int64_t table_rows) {
   text = Bare(text);
   if (text.empty()) {
     return kNoId;
@@ -95,32 +97,36 @@ int64_t RowCode(std::string_view text, const IdRule& rule) {
     text.remove_suffix(2);
   }
   if (uint64_t id = 0; ParseAll(text, id)) {
-    return RowCode(id, rule);
+    return RowCode(id, table_rows);
   }
   int64_t negative = 0;
-  return ParseAll(text, negative) ? RowCode(negative, rule) : kNotAnId;
+  return ParseAll(text, negative) ? RowCode(negative, table_rows) : kNotAnId;
 }
 
-int64_t HashCode(std::string_view text, const IdRule& rule) {
-  return text.empty() ? kNoId : HashToRow(text, rule.table_rows);
+int64_t CodeOfToken(int64_t token, int64_t table_rows) {
+  return table_rows == 0 ? token : RowOfToken(token, table_rows);
 }
 
-int64_t HashCode(std::integral auto id, const IdRule& rule) {
+int64_t TokenCode(std::string_view text, int64_t table_rows) {
+  return text.empty() ? kNoId : CodeOfToken(TokenOf(text), table_rows);
+}
+
+int64_t TokenCode(std::integral auto id, int64_t table_rows) {
   std::array<char, 24> text;
   const char* end = std::to_chars(text.begin(), text.end(), id).ptr;
-  return HashToRow({text.data(), end}, rule.table_rows);
+  return TokenCode(std::string_view(text.data(), end), table_rows);
 }
 
-int64_t HashCode(std::floating_point auto id, const IdRule& rule) {
+int64_t TokenCode(std::floating_point auto id, int64_t table_rows) {
   if (!std::isfinite(id)) {
     return std::isnan(id) ? kNoId : kNotAnId;
   }
   if (id == std::trunc(id) && std::abs(id) < 0x1p63) {
-    return HashCode(static_cast<int64_t>(id), rule);
+    return TokenCode(static_cast<int64_t>(id), table_rows);
   }
   std::array<char, 400> text;  // The longest double without an exponent has 327 characters.
   const char* end = std::to_chars(text.begin(), text.end(), id, std::chars_format::fixed).ptr;
-  return HashToRow({text.data(), end}, rule.table_rows);
+  return TokenCode(std::string_view(text.data(), end), table_rows);
 }
 
 template <typename Result, typename Convert>
@@ -149,11 +155,12 @@ void ToNumbers(const Cells& cells, std::vector<double>& numbers) {
   ConvertValues(cells, numbers, [](auto value) { return NumberOf(value); });
 }
 
-void ToIdCodes(const Cells& cells, const IdRule& rule, std::vector<int64_t>& codes) {
-  if (rule.hash) {
-    ConvertValues(cells, codes, [rule](auto value) { return HashCode(value, rule); });
+void ToIdCodes(const Cells& cells, const ColumnUse& use, std::vector<int64_t>& codes) {
+  const int64_t table_rows = use.table_rows;
+  if (use.kind == CellKind::kToken) {
+    ConvertValues(cells, codes, [table_rows](auto value) { return TokenCode(value, table_rows); });
   } else {
-    ConvertValues(cells, codes, [rule](auto value) { return RowCode(value, rule); });
+    ConvertValues(cells, codes, [table_rows](auto value) { return RowCode(value, table_rows); });
   }
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "pipeline/data/cells.h"
+#include "pipeline/data/items.h"
 #include "pipeline/data/recipe.h"
 
 namespace tessera {
@@ -16,14 +17,11 @@ namespace tessera {
 // An empty value or a NaN gives NaN. Anything else that is no finite number gives +infinity.
 void ToNumbers(const Cells& cells, std::vector<double>& numbers);
 
-// An id code is a table's row, or one of these.
-inline constexpr int64_t kNoId = -1;  // Null, empty or NaN.
-inline constexpr int64_t kNotAnId = -2;
-inline constexpr int64_t kIdOutOfRange = -3;
-inline constexpr int64_t kDroppedId = -4;
-inline constexpr int64_t kWrappedId = -5;  // kWrappedId - r stands for an id that wrapped to row r.
+// An id code is a row number or a token, as `use` has it, or kNoId, or this. Row numbers stop short
+// of the two, and a token meets one of them once in 2^63 times.
+inline constexpr int64_t kNotAnId = kNoId + 1;
 
-void ToIdCodes(const Cells& cells, const IdRule& rule, std::vector<int64_t>& codes);
+void ToIdCodes(const Cells& cells, const ColumnUse& use, std::vector<int64_t>& codes);
 
 template <typename Result>
 void Spread(const Cells& cells, Result of_null, std::vector<Result>& results,

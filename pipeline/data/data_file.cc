@@ -30,14 +30,17 @@ size_t EditDistance(std::string_view from, std::string_view to) {
 
 }  // namespace
 
-size_t FindColumn(std::span<const std::string> names, const std::string& name,
+size_t FindColumn(std::span<const std::string> names, const ColumnUse& use,
                   std::string_view remedy) {
+  const std::string& name = use.name;
   const auto found = std::ranges::find(names, name);
   if (found == names.end()) {
     const auto nearest = std::ranges::min_element(
         names, {}, [&](const std::string& other) { return EditDistance(name, other); });
     const std::string hint = names.empty() ? "" : "; the nearest name is " + Excerpt(*nearest);
-    throw std::runtime_error(fmt::format("there is no column \"{}\"{}. {}", name, hint, remedy));
+    const std::string path = use.needed_by.empty() ? "" : " It is needed by " + use.needed_by + ".";
+    throw std::runtime_error(
+        fmt::format("there is no column \"{}\"{}. {}{}", name, hint, remedy, path));
   }
   if (std::find(found + 1, names.end(), name) != names.end()) {
     throw std::runtime_error(fmt::format("two columns are named \"{}\". Rename one.", name));

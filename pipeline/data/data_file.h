@@ -62,9 +62,9 @@ class DataFile {
   FileStamp stamp_;
 };
 
-// The index of `name` among a file's column names. Throws if it is there twice, or not at all; the
-// message then has the nearest name, and ends in `remedy`.
-size_t FindColumn(std::span<const std::string> names, const std::string& name,
+// The column's index among a file's column names. Throws if it is there twice, or not at all; the
+// message then has the nearest name, `remedy` and what needs the column.
+size_t FindColumn(std::span<const std::string> names, const ColumnUse& use,
                   std::string_view remedy);
 
 }  // namespace tessera

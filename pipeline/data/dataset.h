@@ -20,13 +20,15 @@ enum class Split { kTrain, kEval };
 class Dataset {
  public:
   // `job` must be normalized. Throws std::runtime_error, naming the file, if one cannot be read or
-  // lacks a column, and if the split has no files or no rows.
+  // lacks a column, if a vocabulary is unusable, and if the split has no files or no rows.
   Dataset(const v1::JobSpec& job, Split split, const ReadLimits& limits = {});
 
   int64_t rows() const;
 
  private:
   friend class BatchReader;
+  friend class Postproc;
+  friend class DataHead;
 
   std::shared_ptr<const DatasetIndex> index_;
 };
@@ -54,9 +56,9 @@ class BatchReader {
   BatchReader(const Dataset& dataset, ReadPlan plan);
   ~BatchReader();
 
-  // Fills `batch` with the next step's rows, reusing its memory. Bad cells are reported in the
-  // batch. Throws std::runtime_error, naming the file, if one is unreadable, corrupt or has
-  // changed.
+  // Fills `batch` with the next step's rows, reusing its memory; Postproc then makes the features.
+  // Bad cells are reported in the batch. Throws std::runtime_error, naming the file, if one is
+  // unreadable, corrupt or has changed.
   void Next(Batch& batch);
 
  private:

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "pipeline/data/data_file.h"
+#include "pipeline/data/program.h"
 #include "pipeline/data/read_limits.h"
 #include "pipeline/data/recipe.h"
 #include "pipeline/data/rows.h"
@@ -22,6 +23,7 @@ struct DatasetIndex {
   };
 
   Recipe recipe;
+  PostprocProgram program;
   ReadLimits limits;
   std::vector<std::unique_ptr<DataFile>> files;
   // The blocks of all files, in order.

@@ -97,7 +97,7 @@ class ParquetFile : public DataFile {
     }
     std::vector<int> leaves;
     for (const ColumnUse& use : recipe.columns) {
-      const size_t field = FindColumn(names, use.name, "Correct the name, or leave the file out.");
+      const size_t field = FindColumn(names, use, "Correct the name, or leave the file out.");
       leaves.push_back(LeafOf(schema, *schema.group_node()->field(field), use));
       columns_.push_back(*schema.Column(leaves.back()));
     }
@@ -201,7 +201,7 @@ class ParquetFile : public DataFile {
       }
       group.chunks.push_back(Locate(*chunk, stamp().size));
       group.chunks.back().always_compressed = always_compressed;
-      bytes += kItemBytes * EstimateItems(*chunk, recipe_.columns[column]);
+      bytes += ItemBytes(recipe_.columns[column]) * EstimateItems(*chunk, recipe_.columns[column]);
     }
     const int64_t cuts =
         std::max((bytes - 1) / limits.parquet_block_bytes, (rows - 1) / limits.parquet_block_rows);

@@ -18,6 +18,8 @@ struct ReadLimits {
   // Counted in the file, not decoded.
   int64_t text_block_bytes = 1 << 20;
   int64_t read_ahead_bytes = 128 << 20;
+  // A text file's blocks that start later are left out. Only for samples of the data.
+  int64_t text_head_bytes = INT64_MAX;
 };
 
 }  // namespace tessera

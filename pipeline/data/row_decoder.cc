@@ -16,13 +16,51 @@ namespace {
 
 constexpr double kLargestFloat = std::numeric_limits<float>::max();
 
-// False for NaN.
-bool FitsFloat(double number) {
-  return std::abs(number) <= kLargestFloat;
+bool AllHold(const NumberCheck& check, std::span<const double> numbers) {
+  const double least = check.least;
+  const double most = check.most;
+  int64_t outside = 0;
+  int64_t missing = 0;
+  for (const double number : numbers) {
+    outside += number < least || number > most ? 1 : 0;
+    missing += std::isnan(number) ? 1 : 0;
+  }
+  return outside == 0 && (check.takes_missing || missing == 0);
 }
 
-bool NeedsHighBits(const IdRule& rule) {
-  return rule.table_rows > (int64_t{1} << 32);
+bool Passes(const NumberCheck& check, double number) {
+  return std::isnan(number) ? check.takes_missing : check.Holds(number);
+}
+
+// Returns nothing if the task's rows are in it already.
+Bags* BagsToFill(const ColumnUse& use, size_t first_row, size_t items, Rows& rows) {
+  Bags& bags = rows.lists[use.place];
+  if (bags.offsets.size() > first_row + 1) {
+    return nullptr;
+  }
+  if (bags.offsets.back() + items > std::numeric_limits<int32_t>::max()) {
+    throw std::runtime_error(fmt::format(
+        "neighbouring rows of column \"{}\" hold over 2^31 ids. Shorten the lists.", use.name));
+  }
+  return &bags;
+}
+
+void AppendOffsets(const Cells& cells, std::vector<uint32_t>& offsets) {
+  const size_t first = offsets.size() - 1;
+  const uint32_t base = offsets.back();
+  offsets.resize(first + cells.rows + 1);
+  for (size_t row = 1; row <= cells.rows; ++row) {
+    offsets[first + row] = base + cells.FirstItem(row);
+  }
+}
+
+// Whether all are from 0 to `most`, which is not negative.
+bool AllUpTo(std::span<const int64_t> codes, uint64_t most) {
+  uint64_t bits = 0;
+  for (const uint64_t code : codes) {
+    bits |= code | (most - code);
+  }
+  return bits >> 63 == 0;
 }
 
 void RequireUnchanged(const DataFile& file, const InputFile& input) {
@@ -59,9 +97,9 @@ void RowDecoder::Decode(const Task& task) {
   const size_t size = task.first + task.count;
   rows.labels.resize(size);
   rows.weights.resize(size, 1.0F);
-  rows.dense.resize(size * rows.dense_width);
-  if (!rows.notes.empty()) {
-    rows.notes.resize(size);
+  rows.scalars.Visit([&](auto& scalars) { scalars.resize(size * rows.scalar_width); });
+  if (!rows.verdicts.empty()) {
+    rows.verdicts.resize(size, Rows::kGood);
   }
 
   for (const RaggedRow& ragged : task.selection.ragged_rows()) {
@@ -74,11 +112,11 @@ void RowDecoder::Decode(const Task& task) {
   if (recipe_.weight) {
     DecodeBounded(task, *recipe_.weight, kLargestFloat, Fault::kSampleWeight, rows.weights);
   }
-  for (size_t feature = 0; feature < recipe_.dense.size(); ++feature) {
-    DecodeDense(task, feature);
+  for (const NumberCheck& check : recipe_.number_checks) {
+    DecodeNumbers(task, check);
   }
-  for (size_t feature = 0; feature < recipe_.sparse.size(); ++feature) {
-    DecodeSparse(task, recipe_.sparse[feature], rows.sparse[feature]);
+  for (const BagCheck& check : recipe_.bag_checks) {
+    DecodeBags(task, check);
   }
 }
 
@@ -107,130 +145,150 @@ void RowDecoder::DecodeBounded(const Task& task, size_t column, double most, Fau
   }
 }
 
-void RowDecoder::DecodeDense(const Task& task, size_t feature) {
-  const DenseRecipe& recipe = recipe_.dense[feature];
-  ReadCells(task, recipe.column, number_cells_);
-  ToNumbers(number_cells_, numbers_);
-  for (double& number : numbers_) {
-    number = std::isnan(number) ? 0 : number;
-  }
-  double of_null = 0;
-  for (const NumberTransform& transform : recipe.transforms) {
-    Apply(transform, numbers_);
-    Apply(transform, {&of_null, 1});
-  }
-  Spread(number_cells_, of_null, numbers_, spare_numbers_);
-
-  const size_t width = task.rows.dense_width;
-  float* out = &task.rows.dense[task.first * width + feature];
-  for (size_t row = 0; row < task.count; ++row) {
-    const double number = numbers_[row];
-    if (FitsFloat(number)) [[likely]] {
-      out[row * width] = static_cast<float>(number);
-    } else {
-      const Fault fault = std::isfinite(number) ? Fault::kTooLarge : Fault::kNotANumber;
-      RejectItem(task, row, fault, recipe.column, number_cells_, row);
-    }
-  }
-}
-
-void RowDecoder::DecodeSparse(const Task& task, const SparseRecipe& feature, Bags& bags) {
-  ReadCells(task, feature.column, id_cells_);
-  ToIdCodes(id_cells_, feature.rule, codes_);
-  Spread(id_cells_, kNoId, codes_, spare_codes_);
-  if (bags.ids.size() + codes_.size() > std::numeric_limits<int32_t>::max()) {
-    throw std::runtime_error(
-        fmt::format("neighbouring rows of column \"{}\" hold over 2^31 ids. Shorten the lists.",
-                    recipe_.columns[feature.column].name));
-  }
-  if (feature.weights) {
-    ReadNumbers(task, *feature.weights);
-  }
-  if (AppendAllBags(task, feature, bags)) {
+void RowDecoder::DecodeNumbers(const Task& task, const NumberCheck& check) {
+  ReadNumbers(task, check.column);
+  StoreNumbers(task, check.column);
+  if (AllHold(check, numbers_)) {
     return;
   }
   for (size_t row = 0; row < task.count; ++row) {
-    AppendBag(task, feature, row, bags);
-    bags.offsets.push_back(bags.ids.size());
+    const size_t end = number_cells_.FirstItem(row + 1);
+    for (size_t item = number_cells_.FirstItem(row); item < end; ++item) {
+      if (!Passes(check, numbers_[item])) {
+        const Fault fault = std::isinf(numbers_[item]) ? Fault::kNotANumber : Fault::kTooLarge;
+        RejectItem(task, row, fault, check.column, number_cells_, item);
+      }
+    }
   }
 }
 
-bool RowDecoder::AppendAllBags(const Task& task, const SparseRecipe& feature, Bags& bags) {
-  int64_t all_bits = 0;
-  for (const int64_t code : codes_) {
-    all_bits |= code;
+void RowDecoder::DecodeBags(const Task& task, const BagCheck& check) {
+  const ColumnUse& use = recipe_.columns[check.column];
+  ReadCells(task, check.column, id_cells_);
+  if (use.kind == CellKind::kNumber) {
+    // Any of the numbers may become an id, so each needs a weight.
+    codes_.assign(id_cells_.items(), 0);
+  } else {
+    ToIdCodes(id_cells_, use, codes_);
+    Spread(id_cells_, kNoId, codes_, spare_codes_);
   }
-  if (all_bits < 0 || NeedsHighBits(feature.rule)) {
+  if (check.weights) {
+    ReadNumbers(task, check.weights->column);
+    StoreNumbers(task, check.weights->column);
+  }
+  if (!AllBagsAreGood(check)) {
+    for (size_t row = 0; row < task.count; ++row) {
+      CheckBag(task, check, row);
+    }
+  }
+  if (use.kind != CellKind::kNumber) {
+    StoreIds(task, check.column);
+  }
+}
+
+bool RowDecoder::AllBagsAreGood(const BagCheck& check) const {
+  if (check.weights &&
+      (id_cells_.offsets != number_cells_.offsets || !AllHold(*check.weights, numbers_))) {
     return false;
   }
-  if (feature.weights) {
-    if (id_cells_.offsets != number_cells_.offsets || !std::ranges::all_of(numbers_, FitsFloat)) {
-      return false;
-    }
-    bags.weights.insert(bags.weights.end(), numbers_.begin(), numbers_.end());
+  if (AllUpTo(codes_, check.most)) {
+    return true;
   }
-  const uint32_t base = bags.ids.size();
-  bags.ids.insert(bags.ids.end(), codes_.begin(), codes_.end());
-  bags.offsets.resize(task.first + task.count + 1);
-  for (size_t row = 1; row <= task.count; ++row) {
-    bags.offsets[task.first + row] = base + id_cells_.FirstItem(row);
-  }
-  return true;
+  return std::ranges::all_of(codes_, [&check](int64_t code) {
+    const bool fits = code >= check.least && code <= check.most;
+    return code != kNotAnId && (fits || check.drops || code == kNoId);
+  });
 }
 
-void RowDecoder::AppendBag(const Task& task, const SparseRecipe& feature, size_t row, Bags& bags) {
+void RowDecoder::CheckBag(const Task& task, const BagCheck& check, size_t row) const {
   const size_t begin = id_cells_.FirstItem(row);
   const size_t length = id_cells_.FirstItem(row + 1) - begin;
-  const size_t first_weight = feature.weights ? number_cells_.FirstItem(row) : 0;
-  if (feature.weights && number_cells_.FirstItem(row + 1) - first_weight != length) {
+  const size_t first_weight = check.weights ? number_cells_.FirstItem(row) : 0;
+  if (check.weights && number_cells_.FirstItem(row + 1) - first_weight != length) {
     Reject(task, row,
-           {.fault = Fault::kIdWeightCount,
-            .column = &recipe_.columns[*feature.weights].name,
+           {.fault = check.weights_are_ages ? Fault::kAgeCount : Fault::kIdWeightCount,
+            .column = &recipe_.columns[check.weights->column].name,
             .found = std::to_string(number_cells_.FirstItem(row + 1) - first_weight),
             .expected = static_cast<int64_t>(length)});
     return;
   }
   for (size_t index = 0; index < length; ++index) {
-    int64_t code = codes_[begin + index];
-    if (code == kNoId) {
+    const int64_t code = codes_[begin + index];
+    const bool misses = code < check.least || code > check.most;
+    if (code == kNoId || (code != kNotAnId && misses && check.drops)) {
       continue;
     }
-    if (code == kDroppedId) {
-      ++NoteOf(task, row).dropped_ids;
-      continue;
-    }
-    if (code <= kWrappedId) {
-      ++NoteOf(task, row).wrapped_ids;
-      code = kWrappedId - code;
-    } else if (code < 0) {
-      RejectItem(task, row, code == kNotAnId ? Fault::kNotAnId : Fault::kIdOutOfRange,
-                 feature.column, id_cells_, begin + index, feature.rule.table_rows);
+    if (code == kNotAnId || misses) {
+      RejectItem(task, row, code == kNotAnId ? Fault::kNotAnId : Fault::kIdOutOfRange, check.column,
+                 id_cells_, begin + index, check.table_rows);
       return;
     }
-    if (feature.weights) {
-      const size_t item = first_weight + index;
-      if (!FitsFloat(numbers_[item])) {
-        RejectItem(task, row, Fault::kIdWeight, *feature.weights, number_cells_, item);
-        return;
-      }
-      bags.weights.push_back(static_cast<float>(numbers_[item]));
-    }
-    bags.ids.push_back(static_cast<uint32_t>(code));
-    if (NeedsHighBits(feature.rule)) {
-      bags.high_bits.push_back(code >> 32);
+    if (check.weights && !Passes(*check.weights, numbers_[first_weight + index])) {
+      RejectItem(task, row, check.weights_are_ages ? Fault::kAge : Fault::kIdWeight,
+                 check.weights->column, number_cells_, first_weight + index);
+      return;
     }
   }
 }
 
-RowNote& RowDecoder::NoteOf(const Task& task, size_t row) {
-  task.rows.notes.resize(task.rows.size());
-  return task.rows.notes[task.first + row];
+void RowDecoder::StoreNumbers(const Task& task, size_t column) const {
+  const ColumnUse& use = recipe_.columns[column];
+  Bags* bags = use.may_be_list ? BagsToFill(use, task.first, numbers_.size(), task.rows) : nullptr;
+  if (use.may_be_list && bags == nullptr) {
+    return;
+  }
+  CompactNumbers& stored = use.may_be_list ? bags->numbers : task.rows.scalars;
+  if (use.needs_doubles) {
+    stored.Admit(numbers_);
+  }
+  if (use.may_be_list) {
+    stored.Append(numbers_);
+    AppendOffsets(number_cells_, bags->offsets);
+    return;
+  }
+  const size_t width = task.rows.scalar_width;
+  stored.Visit([&](auto& scalars) {
+    auto* out = &scalars[task.first * width + use.place];
+    for (size_t row = 0; row < task.count; ++row) {
+      out[row * width] = numbers_[row];
+    }
+  });
+}
+
+void RowDecoder::StoreIds(const Task& task, size_t column) {
+  const ColumnUse& use = recipe_.columns[column];
+  Bags* bags = BagsToFill(use, task.first, codes_.size(), task.rows);
+  if (bags == nullptr) {
+    return;
+  }
+  if (FitsNarrow(codes_)) {
+    bags->ids.Append(codes_);
+    AppendOffsets(id_cells_, bags->offsets);
+    return;
+  }
+  const size_t base = bags->offsets.back();
+  size_t kept = 0;
+  for (size_t row = 0; row < task.count; ++row) {
+    const size_t begin = id_cells_.FirstItem(row);
+    const size_t end = id_cells_.FirstItem(row + 1);
+    const bool keeps_gaps = use.keeps_gaps && end - begin > 1;
+    for (size_t item = begin; item < end; ++item) {
+      const int64_t code = codes_[item];
+      codes_[kept] = code;
+      kept += code > kNotAnId || (keeps_gaps && code == kNoId) ? 1 : 0;
+    }
+    bags->offsets.push_back(base + kept);
+  }
+  codes_.resize(kept);
+  bags->ids.Admit(codes_);
+  bags->ids.Append(codes_);
 }
 
 void RowDecoder::Reject(const Task& task, size_t row, BadRow bad) {
-  RowNote& note = NoteOf(task, row);
-  if (note.bad_row == RowNote::kGood) {
-    note.bad_row = static_cast<int32_t>(task.rows.bad_rows.size());
+  task.rows.verdicts.resize(task.rows.size(), Rows::kGood);
+  int32_t& verdict = task.rows.verdicts[task.first + row];
+  if (verdict == Rows::kGood) {
+    verdict = static_cast<int32_t>(task.rows.bad_rows.size());
     bad.file = &task.file;
     bad.place = task.selection.PlaceOf(row);
     task.rows.bad_rows.push_back(std::move(bad));

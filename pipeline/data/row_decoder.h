@@ -14,8 +14,8 @@
 
 namespace tessera {
 
-// Turns a file's cells into transformed rows, a column at a time. It keeps scratch memory between
-// calls, so each thread has its own.
+// Turns a file's cells into typed columns, one at a time, and finds the bad rows. It keeps scratch
+// memory between calls, so each thread has its own.
 class RowDecoder {
  public:
   explicit RowDecoder(const Recipe& recipe) : recipe_(recipe) {}
@@ -40,13 +40,16 @@ class RowDecoder {
   void ReadNumbers(const Task& task, size_t column);
   void DecodeBounded(const Task& task, size_t column, double most, Fault fault,
                      std::vector<float>& out);
-  void DecodeDense(const Task& task, size_t feature);
-  void DecodeSparse(const Task& task, const SparseRecipe& feature, Bags& bags);
-  // The common case, in which every item is a row of the table. If not, appends nothing.
-  bool AppendAllBags(const Task& task, const SparseRecipe& feature, Bags& bags);
-  void AppendBag(const Task& task, const SparseRecipe& feature, size_t row, Bags& bags);
+  void DecodeNumbers(const Task& task, const NumberCheck& check);
+  void DecodeBags(const Task& task, const BagCheck& check);
+  // The common case, which needs no look at single rows.
+  bool AllBagsAreGood(const BagCheck& check) const;
+  void CheckBag(const Task& task, const BagCheck& check, size_t row) const;
 
-  static RowNote& NoteOf(const Task& task, size_t row);
+  // A column may be in several checks, and is stored by the first.
+  void StoreNumbers(const Task& task, size_t column) const;
+  void StoreIds(const Task& task, size_t column);
+
   // Marks a row as bad, unless it is already.
   static void Reject(const Task& task, size_t row, BadRow bad);
   void RejectItem(const Task& task, size_t row, Fault fault, size_t column, const Cells& cells,

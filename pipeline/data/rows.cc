@@ -3,8 +3,12 @@
 #include <algorithm>
 #include <cstring>
 
+#include "pipeline/data/items.h"
+
 namespace tessera {
 namespace {
+
+constexpr int64_t kNarrowBytes = 4;
 
 // Makes room for `size` elements that will all be overwritten. Unlike resize, it neither copies
 // the old ones nor doubles the capacity.
@@ -65,6 +69,14 @@ bool AllHaveLength(const std::vector<uint32_t>& offsets, uint32_t length) {
   return differences == 0;
 }
 
+// Calls gather(from, to) for the vectors of either width.
+template <typename Narrow, typename Wide, typename Gatherer>
+void GatherCompact(const Compact<Narrow, Wide>& from, Compact<Narrow, Wide>& to, Gatherer gather) {
+  to.is_wide = from.is_wide;
+  gather(from.narrow, to.narrow);
+  gather(from.wide, to.wide);
+}
+
 void GatherBags(const Bags& from, std::span<const uint32_t> picks, Bags& to) {
   Refit(to.offsets, picks.size() + 1);
   const uint32_t length = from.offsets[1];
@@ -72,9 +84,11 @@ void GatherBags(const Bags& from, std::span<const uint32_t> picks, Bags& to) {
     for (size_t row = 0; row <= picks.size(); ++row) {
       to.offsets[row] = row * length;
     }
-    GatherFixed(from.ids, length, picks, to.ids);
-    GatherFixed(from.high_bits, length, picks, to.high_bits);
-    GatherFixed(from.weights, length, picks, to.weights);
+    const auto gather = [&](const auto& all, auto& picked) {
+      GatherFixed(all, length, picks, picked);
+    };
+    GatherCompact(from.ids, to.ids, gather);
+    GatherCompact(from.numbers, to.numbers, gather);
     return;
   }
   uint32_t total = 0;
@@ -82,115 +96,156 @@ void GatherBags(const Bags& from, std::span<const uint32_t> picks, Bags& to) {
     total += from.offsets[picks[row] + 1] - from.offsets[picks[row]];
     to.offsets[row + 1] = total;
   }
-  GatherRagged(from.ids, from.offsets, picks, to.offsets, to.ids);
-  GatherRagged(from.high_bits, from.offsets, picks, to.offsets, to.high_bits);
-  GatherRagged(from.weights, from.offsets, picks, to.offsets, to.weights);
+  const auto gather = [&](const auto& all, auto& picked) {
+    GatherRagged(all, from.offsets, picks, to.offsets, picked);
+  };
+  GatherCompact(from.ids, to.ids, gather);
+  GatherCompact(from.numbers, to.numbers, gather);
 }
 
 template <typename From, typename To>
 void AppendRun(const std::vector<From>& from, size_t begin, size_t end, std::vector<To>& to) {
-  to.insert(to.end(), from.begin() + begin, from.begin() + end);
+  if (!from.empty()) {
+    to.insert(to.end(), from.begin() + begin, from.begin() + end);
+  }
 }
 
-void AppendBags(const Bags& bags, RowRange range, Jagged& jagged) {
+void AppendBags(const Bags& bags, RowRange range, Items& items) {
   const size_t begin = bags.offsets[range.begin];
   const size_t end = bags.offsets[range.end];
-  const int64_t shift = std::ssize(jagged.values) - static_cast<int64_t>(begin);
-  AppendRun(bags.offsets, range.begin + 1, range.end + 1, jagged.offsets);
-  for (int64_t& offset : std::span(jagged.offsets).last(range.size())) {
+  const int64_t shift = items.offsets.back() - static_cast<int64_t>(begin);
+  AppendRun(bags.offsets, range.begin + 1, range.end + 1, items.offsets);
+  for (int64_t& offset : std::span(items.offsets).last(range.size())) {
     offset += shift;
   }
-  AppendRun(bags.ids, begin, end, jagged.values);
-  if (!bags.high_bits.empty()) {
-    for (size_t item = begin; item < end; ++item) {
-      jagged.values[item + shift] |= int64_t{bags.high_bits[item]} << 32;
-    }
-  }
-  if (!bags.weights.empty()) {
-    AppendRun(bags.weights, begin, end, jagged.weights);
-  }
+  bags.ids.Visit([&](const auto& ids) { AppendRun(ids, begin, end, items.ids); });
+  bags.numbers.Visit([&](const auto& numbers) { AppendRun(numbers, begin, end, items.numbers); });
 }
 
-void AppendGoodRows(const Rows& rows, RowRange range, Batch& batch, std::span<Jagged> sparse) {
-  AppendRun(rows.dense, range.begin * rows.dense_width, range.end * rows.dense_width, batch.dense);
+void AppendScalars(const Rows& rows, size_t place, RowRange range, std::vector<double>& numbers) {
+  numbers.resize(numbers.size() + range.size());
+  const std::span<double> added = std::span(numbers).last(range.size());
+  rows.scalars.Visit([&](const auto& scalars) {
+    for (size_t row = 0; row < added.size(); ++row) {
+      added[row] = scalars[(range.begin + row) * rows.scalar_width + place];
+    }
+  });
+}
+
+void AppendGoodRows(const Recipe& recipe, const Rows& rows, RowRange range, Batch& batch) {
+  auto& raw = std::any_cast<RawBatch&>(batch.raw);
   AppendRun(rows.labels, range.begin, range.end, batch.labels);
   AppendRun(rows.weights, range.begin, range.end, batch.weights);
-  for (size_t feature = 0; feature < sparse.size(); ++feature) {
-    AppendBags(rows.sparse[feature], range, sparse[feature]);
+  for (size_t place = 0; place < recipe.scalars.size(); ++place) {
+    AppendScalars(rows, place, range, raw.slots[recipe.scalars[place]].numbers);
+  }
+  for (size_t place = 0; place < recipe.lists.size(); ++place) {
+    AppendBags(rows.lists[place], range, raw.slots[recipe.lists[place]]);
   }
 }
 
-void AppendBadRow(const BadRow& bad, size_t dense_width, Batch& batch, std::span<Jagged> sparse) {
+void AppendBadRow(const Recipe& recipe, const BadRow& bad, Batch& batch) {
+  auto& raw = std::any_cast<RawBatch&>(batch.raw);
   if (batch.bad_rows++ == 0) {
     batch.first_bad_row = Describe(bad);
   }
-  batch.dense.insert(batch.dense.end(), dense_width, 0.0F);
+  raw.bad_rows.push_back(std::ssize(batch.labels));
   batch.labels.push_back(0);
   batch.weights.push_back(0);
-  for (Jagged& jagged : sparse) {
-    jagged.offsets.push_back(std::ssize(jagged.values));
+  for (const size_t column : recipe.scalars) {
+    raw.slots[column].numbers.push_back(0);
+  }
+  for (const size_t column : recipe.lists) {
+    raw.slots[column].offsets.push_back(raw.slots[column].offsets.back());
   }
 }
 
 }  // namespace
 
 void Rows::Clear(const Recipe& recipe) {
-  dense_width = recipe.dense.size();
-  dense.clear();
+  scalar_width = recipe.scalars.size();
+  scalars.Clear();
   labels.clear();
   weights.clear();
-  sparse.resize(recipe.sparse.size());
-  for (Bags& bags : sparse) {
+  lists.resize(recipe.lists.size());
+  for (Bags& bags : lists) {
     bags.offsets.assign(1, 0);
-    bags.ids.clear();
-    bags.high_bits.clear();
-    bags.weights.clear();
+    bags.ids.Clear();
+    bags.numbers.Clear();
   }
-  notes.clear();
+  verdicts.clear();
   bad_rows.clear();
 }
 
 int64_t FixedRowBytes(const Recipe& recipe) {
   constexpr int64_t kLabelWeightAndPick = 3;
-  return kItemBytes * (kLabelWeightAndPick + std::ssize(recipe.dense) + std::ssize(recipe.sparse));
+  return kNarrowBytes *
+         (kLabelWeightAndPick + std::ssize(recipe.scalars) + std::ssize(recipe.lists));
+}
+
+int64_t ItemBytes(const ColumnUse& use) {
+  return use.kind == CellKind::kToken && use.table_rows == 0 ? 2 * kNarrowBytes : kNarrowBytes;
 }
 
 void Gather(const Rows& from, std::span<const uint32_t> picks, Rows& to) {
-  to.dense_width = from.dense_width;
-  GatherFixed(from.dense, from.dense_width, picks, to.dense);
+  to.scalar_width = from.scalar_width;
+  GatherCompact(from.scalars, to.scalars, [&](const auto& all, auto& picked) {
+    GatherFixed(all, from.scalar_width, picks, picked);
+  });
   GatherFixed(from.labels, 1, picks, to.labels);
   GatherFixed(from.weights, 1, picks, to.weights);
-  to.sparse.resize(from.sparse.size());
-  for (size_t feature = 0; feature < from.sparse.size(); ++feature) {
-    GatherBags(from.sparse[feature], picks, to.sparse[feature]);
+  to.lists.resize(from.lists.size());
+  for (size_t place = 0; place < from.lists.size(); ++place) {
+    GatherBags(from.lists[place], picks, to.lists[place]);
   }
-  GatherFixed(from.notes, 1, picks, to.notes);
+  GatherFixed(from.verdicts, 1, picks, to.verdicts);
   to.bad_rows.clear();
-  for (RowNote& note : to.notes) {
-    if (note.bad_row != RowNote::kGood) {
-      to.bad_rows.push_back(from.bad_rows[note.bad_row]);
-      note.bad_row = static_cast<int32_t>(to.bad_rows.size()) - 1;
+  for (int32_t& verdict : to.verdicts) {
+    if (verdict != Rows::kGood) {
+      to.bad_rows.push_back(from.bad_rows[verdict]);
+      verdict = static_cast<int32_t>(to.bad_rows.size()) - 1;
     }
   }
 }
 
-void AppendToBatch(const Rows& rows, RowRange range, Batch& batch, std::span<Jagged> sparse) {
+void StartBatch(const Recipe& recipe, Batch& batch) {
+  batch.size = 0;
+  batch.labels.clear();
+  batch.weights.clear();
+  batch.bad_rows = 0;
+  batch.first_bad_row.clear();
+  batch.dropped_ids = 0;
+  batch.wrapped_ids = 0;
+  auto& raw =
+      batch.raw.has_value() ? std::any_cast<RawBatch&>(batch.raw) : batch.raw.emplace<RawBatch>();
+  raw.is_fresh = true;
+  raw.bad_rows.clear();
+  raw.slots.resize(std::max(raw.slots.size(), recipe.columns.size()));
+  for (Items& items : raw.slots) {
+    items.offsets.clear();
+    items.ids.clear();
+    items.numbers.clear();
+    items.positions.clear();
+  }
+  for (const size_t column : recipe.lists) {
+    raw.slots[column].offsets.push_back(0);
+  }
+}
+
+void AppendToBatch(const Recipe& recipe, const Rows& rows, RowRange range, Batch& batch) {
   batch.size += range.size();
   int64_t first_good = range.begin;
-  if (!rows.notes.empty()) {
+  if (!rows.verdicts.empty()) {
     for (int64_t row = range.begin; row < range.end; ++row) {
-      const RowNote& note = rows.notes[row];
-      if (note.bad_row == RowNote::kGood) {
-        batch.dropped_ids += note.dropped_ids;
-        batch.wrapped_ids += note.wrapped_ids;
+      if (rows.verdicts[row] == Rows::kGood) {
         continue;
       }
-      AppendGoodRows(rows, {first_good, row}, batch, sparse);
-      AppendBadRow(rows.bad_rows[note.bad_row], rows.dense_width, batch, sparse);
+      AppendGoodRows(recipe, rows, {first_good, row}, batch);
+      AppendBadRow(recipe, rows.bad_rows[rows.verdicts[row]], batch);
       first_good = row + 1;
     }
   }
-  AppendGoodRows(rows, {first_good, range.end}, batch, sparse);
+  AppendGoodRows(recipe, rows, {first_good, range.end}, batch);
 }
 
 }  // namespace tessera

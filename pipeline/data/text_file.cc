@@ -111,14 +111,18 @@ class TextFile : public DataFile {
  public:
   TextFile(const std::string& path, const InputFile& input, const Recipe& recipe,
            const ReadLimits& limits)
-      : DataFile(path, input.Stamp()),
-        row_bytes_(FixedRowBytes(recipe) + kItemBytes * std::ssize(recipe.sparse)),
-        has_lists_(std::ranges::any_of(
-            recipe.columns, [](const ColumnUse& use) { return !use.separator.empty(); })) {
+      : DataFile(path, input.Stamp()), row_bytes_(FixedRowBytes(recipe)) {
+    for (const size_t column : recipe.lists) {
+      const ColumnUse& use = recipe.columns[column];
+      row_bytes_ += ItemBytes(use);
+      if (!use.separator.empty()) {
+        list_item_bytes_ = std::max(list_item_bytes_, ItemBytes(use));
+      }
+    }
     const TextDialect dialect =
         DetectDialect(path, input.ReadAt(0, std::min(stamp().size, kDialectSampleBytes)));
     layout_.delimiter = dialect.delimiter;
-    FindBlocks(input, recipe, dialect.first_byte, limits.text_block_bytes);
+    FindBlocks(input, recipe, dialect.first_byte, limits);
   }
 
   std::vector<BlockSize> Blocks() const override {
@@ -126,7 +130,7 @@ class TextFile : public DataFile {
     sizes.reserve(blocks_.size());
     for (const Block& block : blocks_) {
       // A list's item takes two characters at the least.
-      const int64_t list_bytes = has_lists_ ? block.size / 2 * kItemBytes : 0;
+      const int64_t list_bytes = block.size / 2 * list_item_bytes_;
       sizes.push_back({.rows = block.rows, .bytes = block.rows * row_bytes_ + list_bytes});
     }
     return sizes;
@@ -177,17 +181,17 @@ class TextFile : public DataFile {
                        "none, name its columns in data.columns.";
     layout_.width = static_cast<int32_t>(names.size());
     for (const ColumnUse& use : recipe.columns) {
-      layout_.positions.push_back(static_cast<int32_t>(FindColumn(names, use.name, remedy)));
+      layout_.positions.push_back(static_cast<int32_t>(FindColumn(names, use, remedy)));
     }
     return cells == names;
   }
 
   void FindBlocks(const InputFile& input, const Recipe& recipe, int64_t offset,
-                  int64_t block_bytes) {
+                  const ReadLimits& limits) {
     int64_t line = 1;
-    int64_t wanted = block_bytes;
+    int64_t wanted = limits.text_block_bytes;
     std::string text;
-    while (offset < stamp().size) {
+    while (offset < std::min(stamp().size, limits.text_head_bytes)) {
       text.resize(std::min(wanted, stamp().size - offset));
       input.ReadAt(offset, text);
       RecordScanner scanner(text, layout_.delimiter, line,
@@ -209,7 +213,7 @@ class TextFile : public DataFile {
       }
       offset += static_cast<int64_t>(scanner.position());
       line = scanner.line();
-      wanted = scanner.position() == 0 ? wanted * 2 : block_bytes;
+      wanted = scanner.position() == 0 ? wanted * 2 : limits.text_block_bytes;
       if (wanted > kLongestRowBytes) {
         throw std::runtime_error(fmt::format(
             "the row on line {} is longer than {} MiB. Look for a quote that is never closed.",
@@ -219,7 +223,7 @@ class TextFile : public DataFile {
   }
 
   int64_t row_bytes_;
-  bool has_lists_;
+  int64_t list_item_bytes_ = 0;  // 0 if no cell is split.
   TextLayout layout_;
   std::vector<Block> blocks_;
 };

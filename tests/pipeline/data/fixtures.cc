@@ -14,6 +14,7 @@
 #include <iterator>
 #include <stdexcept>
 
+#include "pipeline/data/postproc.h"
 #include "proto/job_spec.pb.h"
 
 namespace tessera {
@@ -104,10 +105,12 @@ std::string Sparse(const std::string& column, int64_t rows, const std::string& f
 
 std::vector<Batch> ReadSteps(const Dataset& dataset, const ReadPlan& plan) {
   BatchReader reader(dataset, plan);
+  const Postproc postproc(dataset);
   std::vector<Batch> batches;
   Batch reused;
   for (int64_t step = plan.first_step; step < plan.end_step; ++step) {
     reader.Next(reused);
+    postproc.Run(reused);
     batches.push_back(reused);
   }
   return batches;

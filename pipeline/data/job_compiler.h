@@ -1,0 +1,55 @@
+#pragma once
+
+// Turns a job's typed preprocessing graph into what the decoder and Postproc carry out.
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "pipeline/data/program.h"
+#include "pipeline/data/recipe.h"
+#include "proto/postproc_graph.h"
+
+namespace tessera {
+
+class JobCompiler {
+ public:
+  // `job` must be normalized, and outlive this. Reads the vocabularies. Throws std::runtime_error
+  // if one is malformed or does not fit its table.
+  explicit JobCompiler(const v1::JobSpec& job);
+
+  Recipe MakeRecipe() const;
+  PostprocProgram MakeProgram() const;
+
+ private:
+  using Feature = PostprocGraph::Feature;
+
+  // The columns that are no part of the graph come first in Recipe::columns.
+  size_t SampleColumns() const { return job_.data().weight().empty() ? 1 : 2; }
+  const v1::EmbeddingSpec& EmbeddingOf(const Feature& feature) const {
+    return job_.features(feature.entry).embedding();
+  }
+  // The index in Recipe::columns of the column that `value` comes from item by item.
+  size_t ColumnBehind(int value) const { return columns_[graph_.ChainTo(value).front()]; }
+  // What makes `value` of its one input, once that is of the type that the module works on.
+  ItemOperation OperationOf(int value) const;
+
+  void AddColumns(Recipe& recipe) const;
+  void LimitToTables(Recipe& recipe) const;
+  // Passes the cells that give `value` a number from `least` to the largest float.
+  NumberCheck CheckOf(int value, double least) const;
+  BagCheck CheckOf(const Feature& feature) const;
+
+  const v1::JobSpec& job_;
+  PostprocGraph graph_;
+  std::map<std::string, std::shared_ptr<const Vocabulary>> vocabularies_;  // By path.
+  std::vector<size_t> columns_;  // For each value that is a column, its index in Recipe::columns.
+  size_t column_count_ = 0;
+  // In JobSchema's order.
+  std::vector<const Feature*> dense_;
+  std::vector<const Feature*> sparse_;
+};
+
+}  // namespace tessera
