@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <map>
 #include <set>
 #include <string>
@@ -9,9 +10,11 @@
 #include <vector>
 
 #include "daemon/spec/field_checks.h"
+#include "daemon/spec/modules.h"
 #include "daemon/spec/names.h"
 #include "daemon/spec/sections.h"
 #include "daemon/spec/spec_error.h"
+#include "proto/postproc_graph.h"
 
 namespace tessera {
 namespace {
@@ -23,9 +26,8 @@ using v1::EmbeddingSpec;
 constexpr int64_t kMaxRows = int64_t{1} << 40;
 constexpr int64_t kMaxDim = int64_t{1} << 16;
 constexpr int64_t kMaxElementsInAllTables = int64_t{1} << 56;
-// Transforms run in single precision.
-constexpr double kLargestScale = 1e30;
-constexpr double kSmallestScale = 1e-30;
+constexpr int kMaxModules = 1000;
+constexpr int kMaxCrossInputs = 16;
 
 // `budget` is how many more names the job may have.
 void ExpandRanges(Names& names, const std::string& field, int& budget) {
@@ -54,13 +56,21 @@ class DeclaredColumns {
     }
   }
 
-  // An empty name stands for an optional column that the job does not use.
-  void Check(const std::string& name, const std::string& field) const {
+  bool Has(const std::string& name) const { return names_.contains(name); }
+
+  // An empty name stands for an optional column that the job does not use. `outputs` are other
+  // names that the user may have meant, and `path` leads to the reader.
+  void Check(const std::string& name, const std::string& field,
+             const std::vector<std::string>& outputs = {}, const std::string& path = "") const {
     if (name.empty() || names_.empty() || names_.contains(name)) return;
-    const std::vector<std::string> names(names_.begin(), names_.end());
-    throw SpecError(field, fmt::format("\"{}\" is not in data.columns. Add it there, or did you "
-                                       "mean \"{}\"?",
-                                       name, NearestName(name, names)));
+    std::vector<std::string> names = outputs;
+    names.insert(names.end(), names_.begin(), names_.end());
+    const std::string need =
+        path.empty() ? "" : fmt::format(" It is needed by {} -> column \"{}\".", path, name);
+    throw SpecError(field, fmt::format("\"{}\" is not in data.columns{}. Add it there, or did you "
+                                       "mean \"{}\"?{}",
+                                       name, outputs.empty() ? "" : ", nor a module's output",
+                                       NearestName(name, names), need));
   }
 
  private:
@@ -113,37 +123,24 @@ class TableRegistry {
   int64_t elements_ = 0;
 };
 
-void NormalizeDense(v1::FeatureSpec& feature, const std::string& path) {
+void CheckDense(const v1::FeatureSpec& feature, const std::string& path) {
   constexpr char kNeedsEmbedding[] =
       "it applies to ids, but a feature without an embedding is dense. Remove it, or add "
       "embedding: {rows: ..., dim: ...}.";
   if (!feature.separator().empty()) throw SpecError(path + ".separator", kNeedsEmbedding);
   if (!feature.weights().empty()) throw SpecError(path + ".weights", kNeedsEmbedding);
   for (int index = 0; index < feature.transforms_size(); ++index) {
-    v1::Transform& transform = *feature.mutable_transforms(index);
-    const std::string field = ElementPath(path + ".transforms", index);
-    if (transform.has_hash()) throw SpecError(field + ".hash", kNeedsEmbedding);
-    if (transform.kind_case() == v1::Transform::KIND_NOT_SET) {
-      throw SpecError(field, "the transform is empty. Use log1p or standardize.");
+    const v1::Transform& transform = feature.transforms(index);
+    const std::string field =
+        ChildPath(ElementPath(path + ".transforms", index), KindName(transform));
+    if (transform.has_hash() || transform.has_vocabulary() || transform.has_truncate() ||
+        IsTrained(transform)) {
+      throw SpecError(field, kNeedsEmbedding);
     }
-    if (!transform.has_standardize()) continue;
-    v1::Transform::Standardize& standardize = *transform.mutable_standardize();
-    if (!standardize.has_std()) standardize.set_std(1);
-    CheckNumber(field + ".standardize.mean", standardize.mean(), -kLargestScale, kLargestScale);
-    CheckNumber(field + ".standardize.std", standardize.std(), kSmallestScale, kLargestScale);
   }
 }
 
 void NormalizeSparse(v1::FeatureSpec& feature, const std::string& path) {
-  for (int index = 0; index < feature.transforms_size(); ++index) {
-    const std::string field = ElementPath(path + ".transforms", index);
-    if (!feature.transforms(index).has_hash()) {
-      throw SpecError(field,
-                      "a feature with an embedding holds ids, and hash is their only transform. "
-                      "Remove this one, or remove the embedding to make the feature dense.");
-    }
-    if (index > 0) throw SpecError(field, "the ids are already hashed. Remove the second hash.");
-  }
   EmbeddingSpec& embedding = *feature.mutable_embedding();
   CheckCount(path + ".embedding.rows", embedding.rows(), 1, kMaxRows);
   CheckCount(path + ".embedding.dim", embedding.dim(), 1, kMaxDim);
@@ -166,6 +163,87 @@ void NormalizeSparse(v1::FeatureSpec& feature, const std::string& path) {
   }
 }
 
+void NormalizeModule(v1::PostprocSpec& module, const std::string& path) {
+  if (module.name().empty()) throw SpecError(path + ".name", "it is missing. Name the module.");
+  if (module.inputs().empty()) {
+    throw SpecError(path + ".inputs", "it is missing. List the columns or outputs that it reads.");
+  }
+  if (IsTrained(module.transform())) {
+    throw SpecError(path + ".transform",
+                    "it has trained weights, which belong to one feature. Move it to the end of "
+                    "that feature's transforms.");
+  }
+  NormalizeTransform(*module.mutable_transform(), path + ".transform");
+  const bool is_cross = module.transform().has_cross();
+  if (is_cross && (module.inputs_size() < 2 || module.inputs_size() > kMaxCrossInputs)) {
+    throw SpecError(path + ".inputs", fmt::format("it lists {}, but a cross combines several. List "
+                                                  "from 2 to {} inputs.",
+                                                  module.inputs_size(), kMaxCrossInputs));
+  }
+  if (module.outputs().empty() && (is_cross || module.inputs_size() == 1)) {
+    if (ExpandRange(module.name(), path + ".name").front() != module.name()) {
+      throw SpecError(path + ".name",
+                      "it also names the output, so it cannot be a range. Rename it.");
+    }
+    module.add_outputs(module.name());
+  }
+}
+
+void NormalizeModules(v1::JobSpec& job, const DeclaredColumns& declared) {
+  if (job.postproc_size() > kMaxModules) {
+    throw SpecError("postproc", fmt::format("there are {} modules. Use at most {}; one module can "
+                                            "have many inputs.",
+                                            job.postproc_size(), kMaxModules));
+  }
+  int input_budget = kMaxColumns;
+  int output_budget = kMaxColumns;
+  for (int index = 0; index < job.postproc_size(); ++index) {
+    v1::PostprocSpec& module = *job.mutable_postproc(index);
+    const std::string path = ElementPath("postproc", index);
+    ExpandRanges(*module.mutable_inputs(), path + ".inputs", input_budget);
+    ExpandRanges(*module.mutable_outputs(), path + ".outputs", output_budget);
+    NormalizeModule(module, path);
+    for (const std::string& output : module.outputs()) {
+      if (declared.Has(output) || output == job.data().label() || output == job.data().weight()) {
+        throw SpecError(
+            path + ".outputs",
+            fmt::format("the output \"{}\" would hide the column of that name. Give the "
+                        "output another name; by default it has the module's.",
+                        output));
+      }
+    }
+  }
+}
+
+// Sees to it that the columns at the graph's ends exist, and that none tells the model the label.
+void CheckGraphColumns(const v1::JobSpec& job, const PostprocGraph& graph,
+                       const DeclaredColumns& declared) {
+  std::vector<std::string> outputs;
+  for (const v1::PostprocSpec& module : job.postproc()) {
+    outputs.insert(outputs.end(), module.outputs().begin(), module.outputs().end());
+  }
+  for (const PostprocGraph::Value& value : graph.values) {
+    if (value.module) continue;
+    declared.Check(value.name, value.field, outputs,
+                   value.reader ? graph.modules[*value.reader].path : "");
+    if (value.name != job.data().label()) continue;
+    throw SpecError(value.field, fmt::format("\"{}\" is the label, so the model would be told the "
+                                             "answer. Remove it from the features.",
+                                             value.name));
+  }
+}
+
+void CheckGraph(const v1::JobSpec& job, const DeclaredColumns& declared) {
+  try {
+    PostprocGraph graph = ResolvePostproc(job);
+    CheckGraphColumns(job, graph, declared);
+    AssignTypes(job, graph);
+    CheckIdsFitTables(job, graph, [](const std::string& /*file*/) { return 0; });
+  } catch (const PostprocError& error) {
+    throw SpecError(error.field(), error.what());
+  }
+}
+
 }  // namespace
 
 void NormalizeColumns(v1::JobSpec& job) {
@@ -178,8 +256,10 @@ void NormalizeColumns(v1::JobSpec& job) {
   }
   declared.Check(data.label(), "data.label");
   declared.Check(data.weight(), "data.weight");
+  NormalizeModules(job, declared);
 
   TableRegistry tables;
+  std::set<std::string> with_trained_weights;
   int feature_budget = kMaxColumns;
   for (int index = 0; index < job.features_size(); ++index) {
     v1::FeatureSpec& feature = *job.mutable_features(index);
@@ -192,19 +272,21 @@ void NormalizeColumns(v1::JobSpec& job) {
     if (feature.has_embedding()) {
       NormalizeSparse(feature, path);
     } else {
-      NormalizeDense(feature, path);
+      CheckDense(feature, path);
     }
-    declared.Check(feature.weights(), path + ".weights");
+    NormalizeFeatureTransforms(feature, path);
+    const bool is_trained = std::ranges::any_of(feature.transforms(), IsTrained);
     for (const std::string& column : feature.columns()) {
-      declared.Check(column, columns_path);
-      if (column == data.label()) {
-        throw SpecError(columns_path, fmt::format("\"{}\" is the label, so the model would be told "
-                                                  "the answer. Remove it from the features.",
-                                                  column));
-      }
       if (feature.has_embedding()) tables.Add(column, feature.embedding(), path);
+      if (!is_trained || with_trained_weights.insert(column).second) continue;
+      throw SpecError(columns_path,
+                      fmt::format("another feature of \"{}\" has trained weights, which take their "
+                                  "name from the column. Read it through a module of postproc, "
+                                  "whose output has a name of its own.",
+                                  column));
     }
   }
+  CheckGraph(job, declared);
 }
 
 }  // namespace tessera

@@ -7,6 +7,7 @@
 
 #include "daemon/spec/field_checks.h"
 #include "daemon/spec/message_reader.h"
+#include "daemon/spec/modules.h"
 #include "daemon/spec/normalize.h"
 #include "daemon/spec/override.h"
 #include "daemon/spec/yaml_document.h"
@@ -69,6 +70,9 @@ void MakePathsAbsolute(v1::JobSpec& job, const fs::path& folder) {
   };
   resolve_all(*job.mutable_data()->mutable_train(), "data.train");
   resolve_all(*job.mutable_data()->mutable_eval(), "data.eval");
+  ForEachVocabulary(job, [&](std::string& file, const std::string& field) {
+    file = AbsolutePath(file, folder, field);
+  });
   if (job.has_init()) {
     job.mutable_init()->set_weights(AbsolutePath(job.init().weights(), folder, "init.weights"));
   }

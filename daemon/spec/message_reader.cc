@@ -147,6 +147,11 @@ void MessageReader::ReadMessage(const YAML::Node& node, Message& message, const 
 
 void MessageReader::ReadField(const YAML::Node& node, const FieldDescriptor* field,
                               Message& message, const std::string& path) {
+  // TorchRec's users know None as the interval that means never.
+  if (node.IsNull() && field->full_name() == "tessera.v1.ParallelSpec.sync_interval_batches") {
+    message.GetReflection()->SetInt64(&message, field, 0);
+    return;
+  }
   // As in Protobuf's JSON, null is the default. But `sgd:` alone chooses that optimizer.
   if (node.IsNull() && (field->is_repeated() || field->message_type() == nullptr)) return;
   if (field->is_map()) {

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "daemon/spec/field_checks.h"
+#include "daemon/spec/modules.h"
 #include "daemon/spec/sections.h"
 
 namespace tessera {
@@ -21,6 +22,8 @@ constexpr size_t kMaxNameBytes = 255;
 constexpr int64_t kMaxBatchSize = int64_t{1} << 26;
 constexpr int64_t kMaxEpochs = 1'000'000'000;
 constexpr int64_t kMaxSteps = 1'000'000'000'000;
+constexpr int64_t kMaxTraceSteps = 100'000;
+constexpr int64_t kMaxReplicas = 65'536;
 constexpr double kDefaultTimeoutSeconds = 300;
 constexpr char kWeightsField[] = "init.weights";
 
@@ -57,6 +60,7 @@ void NormalizeTrain(v1::TrainSpec& train, bool has_eval_data) {
   CheckCount("train.epochs", train.epochs(), 0, kMaxEpochs);
   CheckCount("train.max_steps", train.max_steps(), 0, kMaxSteps);
   CheckCount("train.eval_every_steps", train.eval_every_steps(), 0, kMaxSteps);
+  CheckCount("train.trace_steps", train.trace_steps(), 0, kMaxTraceSteps);
   if (train.eval_every_steps() > 0 && !has_eval_data) {
     throw SpecError("train.eval_every_steps",
                     "there is no data to evaluate on. Add data.eval, or remove this field.");
@@ -73,6 +77,21 @@ void NormalizeParallel(v1::ParallelSpec& parallel) {
   }
   if (parallel.timeout_seconds() == 0) parallel.set_timeout_seconds(kDefaultTimeoutSeconds);
   CheckNumber("parallel.timeout_seconds", parallel.timeout_seconds(), 0.001, 1e6);
+  if (parallel.replicas() == 0) parallel.set_replicas(1);
+  CheckCount("parallel.replicas", parallel.replicas(), 1, kMaxReplicas);
+  if (parallel.replica_layout() == v1::ParallelSpec::REPLICA_LAYOUT_UNSPECIFIED) {
+    parallel.set_replica_layout(v1::ParallelSpec::CONTIGUOUS);
+  }
+  if (!parallel.has_sync_interval_batches()) parallel.set_sync_interval_batches(1);
+  CheckCount("parallel.sync_interval_batches", parallel.sync_interval_batches(), 0, kMaxSteps);
+  if (!parallel.has_pipeline_postproc()) parallel.set_pipeline_postproc(true);
+  CheckCount("parallel.start_batch", parallel.start_batch(), 0, kMaxSteps);
+  if (parallel.pipeline() == v1::ParallelSpec::SEMI_SYNC) return;
+  if (parallel.start_batch() > 0 || parallel.stash_gradients()) {
+    throw SpecError(
+        parallel.start_batch() > 0 ? "parallel.start_batch" : "parallel.stash_gradients",
+        "only semi_sync uses it. Set parallel.pipeline to semi_sync, or remove it.");
+  }
 }
 
 void SplitIntoOneColumnFeatures(v1::JobSpec& job) {
@@ -111,6 +130,14 @@ void CheckReadable(const std::string& path, const std::string& field) {
                                      path, std::generic_category().message(error)));
 }
 
+// `example` is a file that would do.
+void CheckFile(const std::string& path, const std::string& field, const char* example) {
+  CheckReadable(path, field);
+  std::error_code ignored;
+  if (std::filesystem::is_regular_file(path, ignored)) return;
+  throw SpecError(field, fmt::format("\"{}\" is not a file. Name {}.", path, example));
+}
+
 }  // namespace
 
 v1::JobSpec NormalizeJob(v1::JobSpec job) {
@@ -122,11 +149,12 @@ v1::JobSpec NormalizeJob(v1::JobSpec job) {
   }
   NormalizeData(*job.mutable_data());
   NormalizeColumns(job);
+  ForEachVocabulary(job, CheckAbsolute);
   CheckModel(job);
   SplitIntoOneColumnFeatures(job);
-  NormalizeOptimizers(*job.mutable_optimizer());
   NormalizeTrain(*job.mutable_train(), !job.data().eval().empty());
   NormalizeParallel(*job.mutable_parallel());
+  NormalizeOptimizers(*job.mutable_optimizer(), job.parallel().replicas());
   if (!job.init().weights().empty()) CheckAbsolute(job.init().weights(), kWeightsField);
   if (!job.export_().has_enabled()) job.mutable_export_()->set_enabled(true);
   return job;
@@ -137,13 +165,13 @@ void CheckInputsExist(const v1::JobSpec& job) {
   ForEachDataPath(job.data(), [&](const std::string& path, const std::string& field) {
     if (std::filesystem::exists(path, ignored) || !GlobMatches(path)) CheckReadable(path, field);
   });
-  const std::string& weights = job.init().weights();
-  if (weights.empty()) return;
-  CheckReadable(weights, kWeightsField);
-  if (std::filesystem::is_regular_file(weights, ignored)) return;
-  throw SpecError(kWeightsField, fmt::format("\"{}\" is not a file. Name a safetensors file, such "
-                                             "as a job's export/model.safetensors.",
-                                             weights));
+  v1::JobSpec copy = job;
+  ForEachVocabulary(copy, [](const std::string& path, const std::string& field) {
+    CheckFile(path, field, "a text file with one entry on each line");
+  });
+  if (job.init().weights().empty()) return;
+  CheckFile(job.init().weights(), kWeightsField,
+            "a safetensors file, such as a job's export/model.safetensors");
 }
 
 }  // namespace tessera

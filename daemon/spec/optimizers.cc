@@ -71,9 +71,26 @@ void NormalizeOptimizer(OptimizerSpec& optimizer, const Defaults& defaults,
   }
 }
 
+void NormalizeMomentScale(OptimizerSpec::Adagrad& adagrad, int replicas, const std::string& path) {
+  if (adagrad.has_moment_scale()) adagrad.set_moment_scaling(true);
+  if (!adagrad.moment_scaling()) return;
+  if (!adagrad.has_moment_scale()) adagrad.set_moment_scale(replicas);
+  if (adagrad.moment_scale() > 0) return;
+  throw SpecError(path + ".moment_scale",
+                  "the accumulator is divided by it. Give a number above 0, or leave it out for "
+                  "parallel.replicas.");
+}
+
 }  // namespace
 
-void NormalizeOptimizers(v1::OptimizersSpec& optimizers) {
+void NormalizeOptimizers(v1::OptimizersSpec& optimizers, int replicas) {
+  const OptimizerSpec::Adagrad& dense = optimizers.dense().adagrad();
+  if (dense.moment_scaling() || dense.has_moment_scale()) {
+    throw SpecError(ChildPath("optimizer.dense.adagrad",
+                              dense.has_moment_scale() ? "moment_scale" : "moment_scaling"),
+                    "dense layers get the gradient of the whole batch, and need no scaling. Move "
+                    "it to optimizer.sparse.");
+  }
   if (optimizers.dense().has_rowwise_adagrad()) {
     throw SpecError("optimizer.dense.rowwise_adagrad",
                     "it is for embedding tables only. Use adagrad, adam or sgd.");
@@ -83,6 +100,13 @@ void NormalizeOptimizers(v1::OptimizersSpec& optimizers) {
   }
   NormalizeOptimizer(*optimizers.mutable_sparse(), kSparseDefaults, "optimizer.sparse");
   NormalizeOptimizer(*optimizers.mutable_dense(), kDenseDefaults, "optimizer.dense");
+  OptimizerSpec& sparse = *optimizers.mutable_sparse();
+  if (sparse.has_adagrad()) {
+    NormalizeMomentScale(*sparse.mutable_adagrad(), replicas, "optimizer.sparse.adagrad");
+  } else if (sparse.has_rowwise_adagrad()) {
+    NormalizeMomentScale(*sparse.mutable_rowwise_adagrad(), replicas,
+                         "optimizer.sparse.rowwise_adagrad");
+  }
 }
 
 }  // namespace tessera

@@ -91,7 +91,8 @@ void Assign(const Step& step, const YAML::Node& value, Message& message, SourceM
   sources.Record(step.path, kOrigin);
   if (!step.index) {
     reflection.ClearField(&message, step.field);
-    if (!value.IsNull()) reader.ReadField(value, step.field, message, step.path);
+    const bool clears_message = value.IsNull() && step.field->message_type() != nullptr;
+    if (!clears_message) reader.ReadField(value, step.field, message, step.path);
     return;
   }
   const int old_size = reflection.FieldSize(message, step.field);

@@ -6,12 +6,13 @@
 
 namespace tessera {
 
-// Normalizes `data`, and `features`, whose entries keep their places and so their error paths.
+// Normalizes `data`, `postproc` and `features`, whose entries keep their places and so their error
+// paths.
 void NormalizeColumns(v1::JobSpec& job);
 
 // Needs the features as NormalizeColumns leaves them.
 void CheckModel(const v1::JobSpec& job);
 
-void NormalizeOptimizers(v1::OptimizersSpec& optimizers);
+void NormalizeOptimizers(v1::OptimizersSpec& optimizers, int replicas);
 
 }  // namespace tessera

@@ -261,7 +261,29 @@ TEST_CASE("relative paths start at the job file, whatever its folder is called")
   CHECK(job.data().train(0) == folder + "/data/a.tsv");
   CHECK(job.init().weights() == folder + "/data/a.tsv");
   CHECK_NOTHROW(CheckInputsExist(job));
+  const v1::JobSpec with_words =
+      LoadJobFile(file, {"features[1].transforms={vocabulary: {file: words.txt}}"}).spec;
+  CHECK(with_words.features(1).transforms(0).vocabulary().file() == folder + "/jobs/words.txt");
   CHECK_THROWS_AS(CheckInputsExist(LoadJobFile(file, {"data.eval=../data/*.csv"}).spec), SpecError);
+}
+
+TEST_CASE("a sync interval of null is never, and one that is left out is 1") {
+  const auto interval = [](const std::string& more, const Strings& overrides = {}) {
+    return NormalizeJob(Load(kJob + more, overrides)).parallel().sync_interval_batches();
+  };
+  CHECK(interval("") == 1);
+  CHECK(interval("parallel: {sync_interval_batches: null}") == 0);
+  CHECK(interval("parallel: {sync_interval_batches: 0}") == 0);
+  CHECK(interval("parallel: {sync_interval_batches: 3}") == 3);
+  CHECK(interval("", {"parallel.sync_interval_batches=null"}) == 0);
+  CHECK(interval("parallel: {sync_interval_batches: 3}", {"parallel=null"}) == 1);
+}
+
+TEST_CASE("a fault in the graph points to its module's line") {
+  CHECK_THAT(ErrorOf(std::string(kJob) + "postproc:\n"
+                                         "  - {name: C1, inputs: a, transform: hash}\n"
+                                         "  - {name: a, inputs: C1, transform: hash}\n"),
+             StartsWith("job.yaml:17: postproc[0].inputs: the modules form a cycle"));
 }
 
 TEST_CASE("the reader fills any message, maps too") {
