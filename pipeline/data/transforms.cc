@@ -146,6 +146,16 @@ int64_t CountCombinations(std::span<const Items* const> inputs, size_t row) {
   return count;
 }
 
+// Counts on like an odometer. `items` has one index for each input.
+void NextCombination(std::span<const Items* const> inputs, size_t row, std::span<int64_t> items) {
+  for (size_t input = inputs.size(); input-- > 0;) {
+    if (++items[input] < inputs[input]->offsets[row + 1]) {
+      return;
+    }
+    items[input] = inputs[input]->offsets[row];
+  }
+}
+
 }  // namespace
 
 void Apply(const ItemOperation& operation, Items& items) {
@@ -171,11 +181,7 @@ int64_t Cross(std::span<const Items* const> inputs, Items& out) {
         tokens[input] = inputs[input]->ids[items[input]];
       }
       out.ids.push_back(CombineTokens(tokens));
-      // Counts on like an odometer.
-      size_t input = inputs.size();
-      while (input-- > 0 && ++items[input] == inputs[input]->offsets[row + 1]) {
-        items[input] = inputs[input]->offsets[row];
-      }
+      NextCombination(inputs, row, items);
     }
     out.offsets.push_back(std::ssize(out.ids));
   }

@@ -13,19 +13,25 @@
 namespace tessera {
 namespace {
 
+bool IsBlank(std::string_view text) {
+  return text.find_first_not_of(" \t") == std::string_view::npos;
+}
+
 // Without blank lines at the end.
 std::vector<std::string_view> LinesOf(std::string_view text) {
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   if (text.starts_with(kByteOrderMark)) {
     text.remove_prefix(kByteOrderMark.size());
   }
-  text = text.substr(0, text.find_last_not_of("\r\n") + 1);
   std::vector<std::string_view> lines;
   while (!text.empty()) {
     const size_t end = std::min(text.find_first_of("\r\n"), text.size());
     lines.push_back(text.substr(0, end));
     text.remove_prefix(end);
     text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(1, text.size()));
+  }
+  while (!lines.empty() && IsBlank(lines.back())) {
+    lines.pop_back();
   }
   return lines;
 }
@@ -53,9 +59,15 @@ void Vocabulary::Index(std::string_view text) {
   size_ = std::ssize(lines);
   table_.assign(std::bit_ceil(lines.size() + lines.size() / 2 + 1), {.line = size_});
   for (int64_t line = 0; line < size_; ++line) {
-    if (lines[line].empty()) {
+    if (IsBlank(lines[line])) {
       throw std::runtime_error(
           fmt::format("line {} is blank, and an empty cell is no id. Remove it.", line + 1));
+    }
+    // Nobody sees it, and the entry would silently match nothing.
+    if (lines[line].ends_with(' ') || lines[line].ends_with('\t')) {
+      throw std::runtime_error(
+          fmt::format("line {} ends in white space: {}. Remove that, also from the data's ids.",
+                      line + 1, Excerpt(lines[line])));
     }
     const int64_t token = TokenOf(lines[line]);
     Entry& entry = table_[PlaceOf(token)];

@@ -12,7 +12,7 @@ namespace tessera {
 class Vocabulary {
  public:
   // Throws std::runtime_error, with the path and the line, if the file cannot be read, is empty, or
-  // has a blank or a repeated entry.
+  // has an entry that is blank, repeated or ends in white space.
   explicit Vocabulary(const std::string& path);
 
   int64_t size() const { return size_; }
