@@ -49,7 +49,7 @@ std::string Lowered(std::string name) {
 }
 
 std::string Milliseconds(double seconds) {
-  return fmt::format("{:.2f} ms", 1e3 * seconds);
+  return fmt::format("{:.3f} ms", 1e3 * seconds);
 }
 
 std::string Inputs(const v1::PlanReport& report) {

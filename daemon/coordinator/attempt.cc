@@ -17,6 +17,7 @@ Attempt::Attempt(int64_t generation, std::vector<Rank> ranks, std::string store_
 bool Attempt::Record(int rank, const Status& status, Uptime now) {
   const v1::Progress& progress = status.progress();
   Rank& reporter = ranks_[rank];
+  reporter.has_reported = true;
   if (reporter.state != Status::RUNNING) return false;
   const bool is_stale = progress.step() < reporter.description.step();
   if (!is_stale) {

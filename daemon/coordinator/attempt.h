@@ -24,6 +24,7 @@ class Attempt {
     v1::JobWorker description;
     v1::AttemptStatus::State state = v1::AttemptStatus::RUNNING;
     v1::SyncProgress sync;
+    bool has_reported = false;
   };
 
   Attempt(int64_t generation, std::vector<Rank> ranks, std::string store_address);

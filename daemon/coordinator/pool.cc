@@ -114,7 +114,7 @@ WorkerSelection Pool::Select(int count, int replicas, Uptime now) const {
             .fits_pool = false};
   }
 
-  const bool gpus_suffice = gpus.total >= static_cast<size_t>(std::max(count, 1));
+  const bool gpus_suffice = gpus.total >= static_cast<size_t>(std::max(count, replicas));
   const KindCensus& census = gpus_suffice ? gpus : cpus;
   const size_t needed =
       count == 0 ? std::max<size_t>(census.total / replicas, 1) * replicas : count;

@@ -37,6 +37,8 @@ v1::Assignment AssignmentOf(const JobRecord& job, int rank) {
   assignment.set_job_id(job.submission.job_id);
   assignment.set_generation(job.attempt->generation());
   assignment.set_rank(rank);
+  // The plan can be megabytes, and a rank that runs the job only needs to recognize it.
+  if (job.attempt->ranks()[rank].has_reported) return assignment;
   *assignment.mutable_spec() = job.submission.spec;
   *assignment.mutable_plan() = ForWorkers(job.plan);
   assignment.set_out_dir(job.submission.out_dir);

@@ -11,6 +11,7 @@ constexpr double kCacheLineBytes = 64;
 // On the host, on either device: finding an id's row block, and describing one feature's message.
 constexpr double kSplitIdSeconds = 5e-9;
 constexpr double kMessageSeconds = 50e-9;
+
 // A ring passes on nearly all of the data twice.
 double AllReduceSeconds(double bytes, int ranks, double seconds_per_byte) {
   return 2 * bytes * (ranks - 1) / ranks * seconds_per_byte;

@@ -11,7 +11,8 @@ constexpr int64_t kQuantiles = 64;
 
 }  // namespace
 
-RowSpread::RowSpread(std::span<const int64_t> sorted, int64_t table_rows) : quantiles_{0} {
+RowSpread::RowSpread(std::span<const int64_t> sorted, int64_t table_rows)
+    : quantiles_{static_cast<double>(sorted.front()) / table_rows} {
   for (int64_t quantile = 1; quantile < kQuantiles; ++quantile) {
     const double position = static_cast<double>(quantile * std::ssize(sorted)) / kQuantiles;
     const int64_t row = sorted[static_cast<size_t>(position)];
@@ -20,20 +21,21 @@ RowSpread::RowSpread(std::span<const int64_t> sorted, int64_t table_rows) : quan
     const double within = (position - (repeats.begin() - sorted.begin())) / std::ssize(repeats);
     quantiles_.push_back((row + within) / table_rows);
   }
-  quantiles_.push_back(1);
+  quantiles_.push_back((sorted.back() + 1.0) / table_rows);
 }
 
 double RowSpread::ShareBefore(double fraction) const {
-  if (fraction <= 0) return 0;
-  if (fraction >= 1) return 1;
+  if (fraction <= quantiles_.front()) return 0;
+  if (fraction >= quantiles_.back()) return 1;
   const auto above = std::ranges::upper_bound(quantiles_, fraction);
   const double within = (fraction - above[-1]) / (*above - above[-1]);
   return (above - quantiles_.begin() - 1 + within) / (std::ssize(quantiles_) - 1);
 }
 
 double IdSkew::DistinctAmong(double count, int64_t table_rows) const {
-  // No skew touches more rows than an even draw does.
-  const double if_even = -std::expm1(-count / table_rows) * table_rows;
+  // No skew touches more rows than an even draw from those in use does.
+  const double rows = std::max(1.0, of_ids.extent() * table_rows);
+  const double if_even = -std::expm1(-count / rows) * rows;
   return std::min(if_even, distinct * std::pow(count / ids, growth));
 }
 

@@ -20,6 +20,8 @@ class RowSpread {
 
   // The share that falls before this fraction of the rows.
   double ShareBefore(double fraction) const;
+  // The fraction of the rows that lies between the first id and the last.
+  double extent() const { return quantiles_.back() - quantiles_.front(); }
 
  private:
   // Rising fractions of the rows, with equal shares between neighbours.

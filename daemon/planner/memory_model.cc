@@ -13,8 +13,8 @@ using enum MemoryPart;
 constexpr double kMebibyte = 1 << 20;
 
 // Measured on CPU workers: see tests/bench/plan_memory.py.
-constexpr double kProgramFileBytes = 130 * kMebibyte;
-constexpr double kProcessBytes = 50 * kMebibyte;
+constexpr double kProgramFileBytes = 95 * kMebibyte;
+constexpr double kProcessBytes = 70 * kMebibyte;
 constexpr double kThreadBytes = 6 * kMebibyte;
 // Assumed for the CUDA libraries and NCCL, beyond the context that an idle worker already has.
 constexpr double kCudaHostBytes = 1024 * kMebibyte;

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "proto/postproc_graph.h"
+
 namespace tessera {
 namespace {
 
@@ -61,12 +63,12 @@ std::string PreprocessingOf(const SparseFeatureSchema& feature) {
   return std::ssize(feature.modules) > trained ? feature.modules.front() : "";
 }
 
-// Empty if only dense features' own transforms preprocess.
-std::string AnyPreprocessing(const v1::JobSpec& job, const JobSchema& schema) {
-  for (const SparseFeatureSchema& feature : schema.sparse) {
-    if (std::string module = PreprocessingOf(feature); !module.empty()) return module;
+// Empty if the job has no module without trained weights.
+std::string AnyPreprocessing(const v1::JobSpec& job) {
+  for (const PostprocGraph::Module& module : ResolvePostproc(job).modules) {
+    if (!IsTrained(module.transform)) return module.name;
   }
-  return job.postproc().empty() ? "" : job.postproc(0).name();
+  return "";
 }
 
 void BlamePreprocessing(const SparseFeatureSchema& own, const std::string& any_module,
@@ -107,7 +109,7 @@ void PlanPipelining(const v1::JobSpec& job, const JobSchema& schema, v1::Plan& p
   plan.set_prepares_in_step(PreparesInStep(job, schema));
 
   const v1::ParallelSpec::Pipeline pipeline = job.parallel().pipeline();
-  const std::string any_module = AnyPreprocessing(job, schema);
+  const std::string any_module = AnyPreprocessing(job);
   for (const SparseFeatureSchema& own : schema.sparse) {
     const v1::TablePlan& table = plan.tables(own.table);
     v1::FeaturePlan& feature = *plan.add_features();

@@ -15,6 +15,7 @@ namespace tessera {
 namespace {
 
 // Every rank is sent the whole plan. Past this many tiles, `auto` takes only cuts into a few.
+// Tables for which no worker has room may go on to twice as many.
 constexpr int64_t kMostTiles = 1 << 17;
 constexpr int64_t kFewTiles = 16;
 // A narrower slice wastes most of each cache line that it reads.
@@ -102,8 +103,9 @@ class Placer {
     }
     const Option uncut = *Weigh(table, CutAs(Cut::kTableWise, 1, whole), nullptr);
     Option best = uncut;
+    const int64_t most_tiles = uncut.excess > 0 ? 2 * kMostTiles : kMostTiles;
     const auto consider = [&](Cut cut, int slices, int64_t tiles) {
-      if (tiles == 1 || (tiles > kFewTiles && tiles_ + tiles > kMostTiles)) return;
+      if (tiles == 1 || (tiles > kFewTiles && tiles_ + tiles > most_tiles)) return;
       std::optional<Option> option = Weigh(table, CutAs(cut, slices, whole), &best);
       if (option &&
           std::pair(option->excess, option->outlook) < std::pair(best.excess, best.outlook)) {

@@ -147,9 +147,8 @@ void ShowTraffic(const Workload& job, std::span<const TableCut> cuts, v1::Foreca
   }
 }
 
-}  // namespace
-
-v1::PlanReport MakePlan(const v1::JobSpec& job, const DataProfile& data, const Hardware& hardware) {
+v1::PlanReport PlanByTotalMemory(const v1::JobSpec& job, const DataProfile& data,
+                                 const Hardware& hardware) {
   const JobSchema schema = SchemaOf(job);
   const Workload workload = WorkloadOf(job, schema, data);
   const ReplicaGrid grid(hardware, workload.replicas,
@@ -174,6 +173,26 @@ v1::PlanReport MakePlan(const v1::JobSpec& job, const DataProfile& data, const H
     report.set_refused_table(shortage->table);
   }
   return report;
+}
+
+}  // namespace
+
+v1::PlanReport MakePlan(const v1::JobSpec& job, const DataProfile& data, const Hardware& hardware) {
+  v1::PlanReport report = PlanByTotalMemory(job, data, hardware);
+  if (report.refusal().empty()) return report;
+
+  // What other programs hold only shapes the plan of a job that could not run otherwise.
+  Hardware crowded = hardware;
+  for (MemoryBudget& memory : crowded.memories) {
+    memory.total_bytes = memory.free_bytes;
+  }
+  v1::PlanReport squeezed = PlanByTotalMemory(job, data, crowded);
+  if (!squeezed.refusal().empty()) return report;
+  for (int index = 0; index < std::ssize(hardware.memories); ++index) {
+    squeezed.mutable_forecast()->mutable_memories(index)->set_total_bytes(
+        hardware.memories[index].total_bytes);
+  }
+  return squeezed;
 }
 
 v1::Plan ForWorkers(v1::Plan plan) {

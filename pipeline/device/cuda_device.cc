@@ -123,6 +123,14 @@ int CudaDeviceCount() {
   return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
 }
 
+GpuMemory ProbeGpuMemory(int index) {
+  size_t free = 0;
+  size_t total = 0;
+  if (cudaSetDevice(index) != cudaSuccess || cudaMemGetInfo(&free, &total) != cudaSuccess)
+    return {};
+  return {.total_bytes = static_cast<int64_t>(total), .free_bytes = static_cast<int64_t>(free)};
+}
+
 std::string WhyNoCuda() {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);

@@ -11,6 +11,10 @@ int CudaDeviceCount() {
   return 0;
 }
 
+GpuMemory ProbeGpuMemory(int /*index*/) {
+  return {};
+}
+
 std::string WhyNoCuda() {
   return "this worker was built without CUDA. Build it with `./dev install --cuda DIR`, or use "
          "--device cpu.";

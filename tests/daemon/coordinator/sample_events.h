@@ -20,10 +20,16 @@ inline v1::WorkerIdentity SampleIdentity(const std::string& launcher, int pid) {
 }
 
 // A job with one table, which is cut as a grid.
-inline JobSubmitted SampleSubmission(const std::string& job_id, int worker_count) {
+inline JobSubmitted SampleSubmission(const std::string& job_id, int worker_count,
+                                     int replicas = 1) {
   JobSubmitted submission{
       .job_id = job_id, .worker_count = worker_count, .out_dir = "/out/" + job_id};
-  v1::EmbeddingSpec& table = *submission.spec.add_features()->mutable_embedding();
+  submission.spec.mutable_train()->set_batch_size(8);
+  submission.spec.mutable_parallel()->set_replicas(replicas);
+  submission.spec.mutable_parallel()->set_sync_interval_batches(1);
+  v1::FeatureSpec& feature = *submission.spec.add_features();
+  feature.add_columns("item");
+  v1::EmbeddingSpec& table = *feature.mutable_embedding();
   table.set_table("item");
   table.set_rows(100);
   table.set_dim(8);

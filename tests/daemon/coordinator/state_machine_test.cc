@@ -58,6 +58,7 @@ class Cluster {
     status.set_orders_revision(orders.at(worker).revision());
     if (orders.at(worker).action() == v1::WorkerOrders::IDLE) {
       status.set_store_address("store:" + std::to_string(worker));
+      if (memory) *status.add_memories() = *memory;
     }
     Apply(WorkerReported{worker, status});
   }
@@ -73,6 +74,25 @@ class Cluster {
     attempt.set_error(error);
     attempt.mutable_progress()->set_step(step);
     Apply(WorkerReported{worker, status});
+  }
+
+  void ReportSyncs(WorkerId worker, const v1::SyncProgress& sync) {
+    v1::WorkerStatus status;
+    status.set_orders_revision(orders.at(worker).revision());
+    Status& attempt = *status.mutable_attempt();
+    attempt.set_job_id(orders.at(worker).assignment().job_id());
+    attempt.set_generation(1);
+    attempt.set_state(Status::RUNNING);
+    *attempt.mutable_progress()->mutable_sync() = sync;
+    Apply(WorkerReported{worker, status});
+  }
+
+  void ShareMemory(int64_t free_gibibytes) {
+    memory.emplace();
+    memory->set_id("shared");
+    memory->set_name("the memory");
+    memory->set_total_bytes(int64_t{16} << 30);
+    memory->set_free_bytes(free_gibibytes << 30);
   }
 
   void Pass(Uptime time, const std::set<WorkerId>& silent = {}) {
@@ -96,6 +116,7 @@ class Cluster {
   std::map<WorkerId, v1::WorkerOrders> orders;  // The latest, for each worker in the pool.
   std::vector<v1::Job> unsaved;
   bool saves_at_once = true;
+  std::optional<v1::MemoryReport> memory;  // What every idle worker reports.
 
  private:
   StateMachine machine_{kTestVersion, Deadlines{}};
@@ -332,6 +353,114 @@ TEST_CASE_METHOD(Cluster, "a shutdown ends every job and takes no more") {
   CHECK(Job("pending").error() == "the coordinator was shut down");
   CHECK(orders.empty());
   CHECK(RefusalOf(SampleSubmission("late", 1)) == Reason::kShuttingDown);
+}
+
+TEST_CASE_METHOD(Cluster, "a job for the whole pool takes the largest multiple of its replicas") {
+  JoinWorkers(5);
+  Apply(SampleSubmission("too wide", 0, /*replicas=*/6));
+  Apply(SampleSubmission("j", 0, /*replicas=*/2));
+  CHECK_THAT(Job("too wide").waiting_for(), StartsWith("6 workers"));
+  CHECK(PidsOf("j").size() == 4);
+  CHECK(Job("j").plan().features_size() == 1);
+  CHECK(orders.at(1).assignment().plan().replicas_size() == 2);
+  CHECK(orders.at(1).assignment().plan().features().empty());
+}
+
+TEST_CASE_METHOD(Cluster, "a sync schedule stands in the orders, and rises with each change") {
+  Apply(SampleSubmission("j", 2, /*replicas=*/2));
+  Apply(SyncIntervalRequested{"j", 5});
+  CHECK(Job("j").sync().interval_batches() == 5);
+  JoinWorkers(2);
+  CHECK(orders.at(2).sync_schedule().revision() == 1);
+  CHECK(orders.at(2).sync_schedule().interval_batches() == 5);
+
+  Apply(SyncIntervalRequested{"j", 0});
+  Apply(SyncIntervalRequested{"j", 0});
+  CHECK(orders.at(1).sync_schedule().revision() == 2);
+  CHECK(Job("j").sync().requested().revision() == 2);
+  CHECK(Job("j").sync().interval_batches() == 5);
+
+  v1::SyncProgress adopted;
+  *adopted.mutable_schedule() = orders.at(1).sync_schedule();
+  adopted.set_schedule_since_batch(17);
+  ReportSyncs(1, adopted);
+  CHECK(Job("j").sync().revision() == 2);
+  CHECK(Job("j").sync().interval_batches() == 0);
+  CHECK(Job("j").sync().schedule_since_batch() == 17);
+}
+
+TEST_CASE_METHOD(Cluster, "a sync request does nothing with one replica, or is refused") {
+  JoinWorkers(1);
+  Apply(SampleSubmission("j", 1));
+  const int64_t revision = orders.at(1).revision();
+  Apply(SyncIntervalRequested{"j", 4});
+  CHECK(orders.at(1).revision() == revision);
+  CHECK(Job("j").sync().interval_batches() == 0);
+  CHECK(RefusalOf(SyncIntervalRequested{"j", -1}) == Reason::kInvalidRequest);
+  CHECK(RefusalOf(SyncIntervalRequested{"other", 1}) == Reason::kJobNotFound);
+  Report(1, Status::FINISHED, 1);
+  CHECK(RefusalOf(SyncIntervalRequested{"j", 1}) == Reason::kJobEnded);
+}
+
+TEST_CASE_METHOD(Cluster, "the ranks' syncs are combined") {
+  JoinWorkers(4);
+  JobSubmitted submission = SampleSubmission("j", 4, /*replicas=*/2);
+  submission.spec.mutable_parallel()->set_replica_layout(v1::ParallelSpec::INTERLEAVED);
+  Apply(submission);
+  for (int rank = 0; rank < 4; ++rank) {
+    v1::SyncProgress sync;
+    sync.set_syncs(3);
+    sync.set_rows(1 << rank);
+    sync.set_bytes(100 << rank);
+    sync.set_seconds(rank == 1 ? 9 : 1);
+    sync.set_squared_drift(rank + 1);
+    sync.set_squared_average(40);
+    ReportSyncs(rank + 1, sync);
+  }
+  const v1::JobSync sync = Job("j").sync();
+  CHECK(sync.syncs() == 3);
+  CHECK(sync.rows() == 1 + 4);
+  CHECK(sync.bytes() == 100 + 400);
+  CHECK(sync.seconds() == 9);
+  CHECK(sync.drift() == 0.25);
+}
+
+JobSubmitted WithGibibytes(const std::string& job_id, int worker_count, int64_t gibibytes) {
+  JobSubmitted submission = SampleSubmission(job_id, worker_count);
+  v1::EmbeddingSpec& table = *submission.spec.mutable_features(0)->mutable_embedding();
+  table.set_dtype(v1::EmbeddingSpec::FP32);
+  table.set_rows(gibibytes << 25);
+  return submission;
+}
+
+TEST_CASE_METHOD(Cluster, "a job that its workers' shared memory cannot hold never starts") {
+  ShareMemory(8);
+  JoinWorkers(2);
+  Apply(WithGibibytes("large", 2, 10));
+  CHECK(Job("large").state() == v1::Job::FAILED);
+  CHECK_THAT(Job("large").error(), StartsWith("table \"item\" needs 10.0 GiB"));
+  CHECK_THAT(Job("large").error(), ContainsSubstring("the memory on a, which has 8.0 GiB free"));
+  CHECK(orders.at(1).action() == v1::WorkerOrders::IDLE);
+  Apply(WithGibibytes("smaller", 2, 7));
+  CHECK(Job("smaller").state() == v1::Job::RUNNING);
+}
+
+TEST_CASE_METHOD(Cluster, "a job waits for memory that another job holds") {
+  ShareMemory(15);
+  JoinWorkers(2);
+  Apply(WithGibibytes("first", 1, 10));
+  ShareMemory(5);
+  Pass(1s);
+  Apply(WithGibibytes("hopeless", 1, 20));
+  Apply(WithGibibytes("second", 1, 10));
+  Pass(3s);
+  CHECK(Job("hopeless").state() == v1::Job::FAILED);
+  CHECK_THAT(Job("second").waiting_for(), StartsWith("memory"));
+
+  Report(1, Status::FINISHED, 1);
+  ShareMemory(15);
+  Heartbeat(1);
+  CHECK(Job("second").state() == v1::Job::RUNNING);
 }
 
 }  // namespace

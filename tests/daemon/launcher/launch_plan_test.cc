@@ -6,6 +6,7 @@
 #include <numeric>
 #include <vector>
 
+#include "daemon/launcher/host_memory.h"
 #include "tests/daemon/spec/scratch_folder.h"
 
 namespace tessera {
@@ -172,6 +173,39 @@ TEST_CASE("a cgroup's quota is the tightest on the way to it") {
   CHECK(quota("5:cpuset:/\n") == std::nullopt);
   CHECK(quota("5:cpuset:/\n4:cpu,cpuacct:/free\n") == 3.0);
   CHECK(quota("4:cpu,cpuacct:/only/on/the/host\n") == 3.0);
+}
+
+TEST_CASE("a host's memory comes with the cgroup limits that are tighter") {
+  const ScratchFolder root;
+  CHECK(ProbeHostMemory(root.path()).empty());
+  root.Write("proc/meminfo", "MemTotal:  100 kB\nMemFree:  1 kB\nMemAvailable:  60 kB\n");
+  root.Write("proc/sys/kernel/random/boot_id", "boot\n");
+  root.Write("sys/fs/cgroup/pod/memory.max", "9000\n");
+  root.Write("sys/fs/cgroup/pod/memory.current", "5000\n");
+  root.Write("sys/fs/cgroup/pod/memory.stat", "anon 4700\ninactive_file 100\nactive_file 200\n");
+  root.Write("sys/fs/cgroup/pod/task/memory.max", "max\n");
+  root.Write("sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n");
+  root.Write("sys/fs/cgroup/memory/old/memory.limit_in_bytes", "8000\n");
+  root.Write("sys/fs/cgroup/memory/old/memory.usage_in_bytes", "3000\n");
+  root.Write("sys/fs/cgroup/memory/old/memory.stat", "inactive_file 1\ntotal_inactive_file 50\n");
+  const auto probe = [&](const char* membership) {
+    root.Write("proc/self/cgroup", membership);
+    return ProbeHostMemory(root.path());
+  };
+
+  const std::vector<MemoryLimit> v2 = probe("0::/pod/task\n");
+  REQUIRE(v2.size() == 2);
+  CHECK(v2[0].total_bytes == 100 * 1024);
+  CHECK(v2[0].free_bytes == 60 * 1024);
+  CHECK(v2[1].total_bytes == 9000);
+  CHECK(v2[1].free_bytes == 4300);
+  CHECK(probe("0::/pod\n").at(1).id == v2[1].id);
+
+  const std::vector<MemoryLimit> v1 = probe("5:cpu:/\n4:memory:/old\n0::/\n");
+  REQUIRE(v1.size() == 2);
+  CHECK(v1[0].id == v2[0].id);
+  CHECK(v1[1].id != v2[1].id);
+  CHECK(v1[1].free_bytes == 5050);
 }
 
 }  // namespace

@@ -59,5 +59,6 @@ int main(int argc, char** argv) {
                       {.check_installation = [] {},
                        .count_cuda_devices = [] { return std::getenv("PRETEND_GPU") ? 1 : 0; },
                        .why_no_cuda = [] { return "this is a test."; },
+                       .measure_gpu = [](int /*index*/, auto& /*memory*/) {},
                        .make_runner = [](const auto& /*identity*/) { return tessera::RunScript; }});
 }
