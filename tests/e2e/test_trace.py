@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 import pytest
 
@@ -77,13 +77,18 @@ def traced(pool, tmp_path):
         spec = write_inputs(scheduled(JOB, pipeline=pipeline), tmp_path).spec
         pool.submit(spec, WORKERS, tmp_path / "out", overrides=[f"train.trace_steps={TRACED}"])
         files = [tmp_path / "out" / f"trace-rank-{rank}.json" for rank in range(WORKERS)]
-        pairs = [p for rank, path in enumerate(files) for p in pairwise(read_trace(path, rank))]
+        ranks = [read_trace(path, rank) for rank, path in enumerate(files)]
+        pairs = [pair for batches in ranks for pair in pairwise(batches)]
         early = sum(later.exchange.begin < batch.step.end for batch, later in pairs)
-        hidden = sum(later.exchange.overlap(batch.step) for batch, later in pairs)
+        hidden = sum(
+            later.exchange.overlap(batch.step)
+            for batches in ranks
+            for batch, later in combinations(batches, 2)
+        )
         total = sum(later.exchange.end - later.exchange.begin for _, later in pairs)
         print(
             f"{pipeline}: {early} of {len(pairs)} id exchanges began before the batch before had "
-            f"ended, and {hidden / total:.0%} of their time lay within its step"
+            f"ended, and {hidden / total:.0%} of their time lay within earlier steps"
         )
         return pairs
 

@@ -22,7 +22,7 @@ DENSE: dict[str, list[Spec]] = {
     "usual_spend": [{"log1p": {}}],
     "usual_score": [{"standardize": {"mean": 4, "std": 8}}, {"clamp": {"max": 1}}],
 }
-# What comes before a sparse feature's trained transforms.
+# The features whose cells are lists, and what comes before their trained transforms.
 SPARSE: dict[str, list[Spec]] = {
     "prices": [{"bucketize": {"boundaries": [1, 2.5, 5, 7.25]}}],
     "pages": [
@@ -76,16 +76,20 @@ def _random_cells(chance: random.Random) -> dict[str, str]:
     def maybe(value: object) -> str:
         return "" if chance.random() < 0.15 else str(value)
 
+    def with_gaps(values: list[object]) -> list[object]:
+        # A lone missing item would be an empty cell, which has no item to weigh.
+        return values if len(values) == 1 else [maybe(value) for value in values]
+
     def quarters(low: int, high: int) -> float:
         return chance.randint(4 * low, 4 * high) / 4
 
     history, pages, prices = (range(chance.randint(0, 6)) for _ in range(3))
     lists: dict[str, list[object]] = {
-        "history": [maybe(chance.choice(PRODUCTS)) for _ in history],
+        "history": with_gaps([chance.choice(PRODUCTS) for _ in history]),
         "recent_weight": [quarters(-1, 2) for _ in history],
-        "pages": [maybe(chance.randint(-3, 30)) for _ in pages],
+        "pages": with_gaps([chance.randint(-3, 30) for _ in pages]),
         "pages_age": [quarters(0, 8) for _ in pages],
-        "prices": [maybe(quarters(0, 9)) for _ in prices],
+        "prices": with_gaps([quarters(0, 9) for _ in prices]),
     }
     age = chance.choice([12, 18, 25, 30, 49, 50, 70])
     return {
@@ -118,8 +122,10 @@ def _spec(job: Job, data: Path, weights: Path, modules: list[Spec]) -> Spec:
     spec = job.spec(data, weights)
     _, *sparse = spec["features"]
     for feature in sparse:
-        untrained = SPARSE.get(feature["columns"][0], [])
-        feature["transforms"] = untrained + feature.get("transforms", [])
+        (column,) = feature["columns"]
+        feature["transforms"] = SPARSE.get(column, []) + feature.get("transforms", [])
+        if column not in SPARSE:
+            del feature["separator"]
     dense = [{"columns": [name], "transforms": transforms} for name, transforms in DENSE.items()]
     return spec | {"features": dense + sparse, "postproc": modules}
 
