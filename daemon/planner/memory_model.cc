@@ -164,7 +164,9 @@ double BytesCountedTwice(const MemoryBudget& memory) {
 std::string BytesText(double bytes) {
   constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   size_t unit = 0;
-  for (bytes /= 1024; bytes >= 1024 && unit + 1 < kUnits.size(); bytes /= 1024) {
+  bytes /= 1024;
+  while (bytes >= 1024 && unit + 1 < kUnits.size()) {
+    bytes /= 1024;
     ++unit;
   }
   std::array<char, 64> text{};
