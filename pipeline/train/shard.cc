@@ -31,6 +31,7 @@ Shard::Shard(Device& device, const JobConfig& config, ReplicaPeers peers)
       routes(RoutesOf(config, *model)),
       tables(device, routes.front(), config.sparse_optimizer.kind, config.seed) {
   std::vector<int64_t> offsets;
+  offsets.reserve(config.tiling.features.size());
   for (const PooledFeature& feature : config.tiling.features) {
     offsets.push_back(feature.learned ? AddParameter(*feature.learned, *model, parameters) : 0);
   }

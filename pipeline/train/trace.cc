@@ -26,13 +26,14 @@ void Trace::Add(const Entry& entry) {
 }
 
 void Trace::Write(const std::filesystem::path& path, int rank) {
+  const std::lock_guard lock(mutex_);
   std::vector<std::string> events;
+  events.reserve(kStreamNames.size() + entries_.size());
   for (size_t track = 0; track < kStreamNames.size(); ++track) {
     events.push_back(
         fmt::format(R"({{"ph":"M","name":"thread_name","pid":{},"tid":{},"args":{{"name":"{}"}}}})",
                     rank, track, kStreamNames[track]));
   }
-  const std::lock_guard lock(mutex_);
   for (const Entry& entry : entries_) {
     const double begin = clock_->SecondsAt(entry.begin) * kMicroseconds;
     const double end = clock_->SecondsAt(entry.end) * kMicroseconds;
