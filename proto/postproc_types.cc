@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <map>
+#include <string_view>
 
 #include "proto/postproc_graph.h"
 
@@ -80,6 +82,7 @@ class TypeChecker {
       CheckFeature(feature);
       if (feature.weights) CheckWeights(feature);
     }
+    CheckSplitsAgree();
   }
 
  private:
@@ -200,11 +203,34 @@ class TypeChecker {
                                       "split into lists. Remove the module's separator.",
                                       start.name));
     }
-    if (!spec.separator().empty() && !start.module && start.separator.empty()) {
+    if (!spec.separator().empty() && start.module) {
+      throw PostprocError(FieldOf(feature, "separator"),
+                          fmt::format("the cross \"{}\" gives ids, not text to split. Give the "
+                                      "separator to the module that reads the column.",
+                                      start.name));
+    }
+    if (!spec.separator().empty() && start.separator.empty()) {
       throw PostprocError(FieldOf(feature, "separator"),
                           fmt::format("column \"{}\" is read by module \"{}\", which does not "
                                       "split it. Give that module the separator.",
                                       start.name, graph_.modules[*start.reader].name));
+    }
+  }
+
+  // A module that got a list's whole text would take it for one id, without a word.
+  void CheckSplitsAgree() const {
+    std::map<std::string_view, std::string_view> separators;
+    for (const PostprocGraph::Value& value : graph_.values) {
+      if (!value.module && !value.separator.empty()) separators[value.name] = value.separator;
+    }
+    for (const PostprocGraph::Value& value : graph_.values) {
+      if (!value.reader || value.type == Type::kNumbers || !value.separator.empty()) continue;
+      const auto split = separators.find(value.name);
+      if (split == separators.end()) continue;
+      throw PostprocError(
+          value.field, fmt::format("column \"{}\" is split at \"{}\" elsewhere, but module \"{}\" "
+                                   "reads it whole. Give it the separator too.",
+                                   value.name, split->second, graph_.modules[*value.reader].name));
     }
   }
 

@@ -72,7 +72,11 @@ void NormalizeOptimizer(OptimizerSpec& optimizer, const Defaults& defaults,
 }
 
 void NormalizeMomentScale(OptimizerSpec::Adagrad& adagrad, int replicas, const std::string& path) {
-  if (adagrad.has_moment_scale()) adagrad.set_moment_scaling(true);
+  if (adagrad.has_moment_scale() && !adagrad.moment_scaling()) {
+    throw SpecError(path + ".moment_scale",
+                    "it has no effect while moment_scaling is false. Set that to true, or leave "
+                    "this out.");
+  }
   if (!adagrad.moment_scaling()) return;
   if (!adagrad.has_moment_scale()) adagrad.set_moment_scale(replicas);
   if (adagrad.moment_scale() > 0) return;

@@ -101,8 +101,7 @@ TEST_CASE("moment scaling defaults to the replicas, and a scale turns it on") {
   };
   CHECK_FALSE(adagrad("{}").moment_scaling());
   CHECK(adagrad("{moment_scaling: true}").moment_scale() == 4);
-  CHECK(adagrad("{moment_scale: 1.5}").moment_scaling());
-  CHECK(adagrad("{moment_scale: 1.5}").moment_scale() == 1.5);
+  CHECK(adagrad("{moment_scaling: true, moment_scale: 1.5}").moment_scale() == 1.5);
 }
 
 TEST_CASE("ranges") {
@@ -191,7 +190,10 @@ TEST_CASE("a job that the trainer could not run is refused by field") {
       {{"parallel={pipeline: semi_sync, start_batch: -1}"}, "parallel.start_batch: -1 is out of"},
       {{"parallel.start_batch=2"}, "parallel.start_batch: only semi_sync"},
       {{"parallel.stash_gradients=true"}, "parallel.stash_gradients: only semi_sync"},
-      {{"optimizer.sparse.adagrad.moment_scale=0"}, "optimizer.sparse.adagrad.moment_scale: the"},
+      {{"optimizer.sparse.adagrad.moment_scale=2"},
+       "optimizer.sparse.adagrad.moment_scale: it has"},
+      {{"optimizer.sparse.adagrad={moment_scaling: true, moment_scale: 0}"},
+       "optimizer.sparse.adagrad.moment_scale: the"},
       {{"optimizer.dense.adagrad.moment_scale=2"}, "optimizer.dense.adagrad.moment_scale: dense"},
       {{"optimizer.dense.adagrad.moment_scaling=on"}, "optimizer.dense.adagrad.moment_scaling: "},
       {{"name=" + std::string(256, 'n')}, "name: it is 256 bytes long"},
@@ -234,6 +236,9 @@ TEST_CASE("a graph that could not run is refused by field") {
        "postproc[0].outputs: the output \"C1\" would hide the input"},
       {WithModules({hash, "name: n, inputs: C1, transform: hash"}),
        "postproc[1].outputs: nothing reads the output \"n\""},
+      {WithModules({"name: m, inputs: [C1, n], transform: cross",
+                    "name: n, inputs: C1, separator: '|', transform: hash"}),
+       R"(postproc[0].inputs: column "C1" is split at "|" elsewhere)"},
       {WithModules({hash}, {"postproc[0].inputs=y"}), "postproc[0].inputs: \"y\" is the label"},
       {WithModules(
            {"name: m, inputs: [C1, n], transform: cross", "name: n, inputs: m, transform: hash"}),
