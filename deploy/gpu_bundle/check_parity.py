@@ -90,7 +90,17 @@ def evaluation_changes_nothing(job: Job, folder: Path, run: RunJob) -> list[str]
     )
 
 
+def sharded_replica_jobs() -> dict[str, Job]:
+    """Two replicas of several workers each, so that NCCL has groups beside each other."""
+    jobs = replica_jobs(2)
+    return jobs | {
+        "replicas, interleaved": cases.replicated(cases.semi_sync(TRAINED), 3, "interleaved")
+    }
+
+
 def checks_for(workers: int) -> dict[str, Case]:
+    if workers > 2:
+        return {name: partial(against_pytorch, job) for name, job in sharded_replica_jobs().items()}
     jobs = JOBS | (replica_jobs(workers) if workers > 1 else {})
     checks: dict[str, Case] = {name: partial(against_pytorch, job) for name, job in jobs.items()}
     watched = cases.semi_sync(cases.replicated(every_sharding("adam"), 7, replicas=workers))
@@ -121,7 +131,7 @@ def problems_of(case: Case, workers: int, cluster: Cluster) -> list[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workers", type=int, required=True)
+    parser.add_argument("--workers", type=int, choices=[1, 2, 4], required=True)
     workers = parser.parse_args().workers
     torch.set_num_threads(1)
     checks = checks_for(workers)

@@ -111,6 +111,7 @@ def all_steps(root: Path, device: str, out: Path) -> list[Step]:
         Step("gpu", name_gpu, 20, skip_because=no_gpu),
         _parity("parity", device, workers=1, seconds=90),
         _parity("two-nccl-ranks", "cuda", workers=2, seconds=90, skip_because=no_gpu),
+        _parity("two-by-two", device, workers=4, seconds=90),
         _parity("two-gloo-ranks", "cpu", workers=2, seconds=90),
         *_kernel_steps(root, no_gpu),
         _race("mlperf", device, out, 180, no_gpu),
