@@ -5,9 +5,12 @@ ids are not checked, unweighted features get a collection of their own, and pool
 the interaction without the copy that the stock model makes.
 """
 
+import ctypes
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
+import fbgemm_gpu
 import torch
 import torch.distributed as dist
 from fbgemm_gpu.split_embedding_configs import EmbOptimType
@@ -162,7 +165,20 @@ def shard(task: PeerTask, model: Model, example: Samples) -> DistributedModelPar
     return sharded
 
 
+def require_vector_kernels() -> None:
+    """Where FBGEMM misses the CPU's features it falls back to scalar code, without a word."""
+    fbgemm = ctypes.CDLL(str(Path(fbgemm_gpu.__file__).with_name("fbgemm.so")))
+    has_avx2 = fbgemm._ZN6fbgemm20fbgemmHasAvx2SupportEv
+    has_avx2.restype = ctypes.c_bool
+    if torch.backends.cpu.get_cpu_capability().startswith("AVX") and not has_avx2():
+        raise SystemExit(
+            "FBGEMM does not see this CPU's AVX2. Use another release of it and torch."
+        )
+
+
 def main(task: PeerTask) -> None:
+    if task.device_type == "cpu":
+        require_vector_kernels()
     os.environ["LOCAL_WORLD_SIZE"] = str(task.ranks)
     backend = "nccl" if task.device_type == "cuda" else "gloo"
     dist.init_process_group(
