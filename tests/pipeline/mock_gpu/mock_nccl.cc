@@ -84,7 +84,9 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id,
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
   *state = ncclSuccess;
-  if (comm->polls_left > 0 && --comm->polls_left == 0) {
+  const bool is_due = comm->polls_left == 1;
+  comm->polls_left = std::max(0, comm->polls_left - 1);
+  if (is_due) {
     --ThisGpu().unlaunched_collectives;
     for (auto* transfers : {&comm->sends, &comm->receives}) {
       std::ranges::for_each(std::exchange(*transfers, {}), [](auto& transfer) { transfer(); });
