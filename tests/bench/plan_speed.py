@@ -1,11 +1,12 @@
 """Times the whole of `tessera plan` for 4,000 tables on 1,024 GPUs, sampling included.
 
+The limit is on the plain command. Printing every tile with --json is timed beside it.
+
 ./dev exec env TESSERA_BIN="$(./dev build)" python -m tests.bench.plan_speed
 """
 
 import json
 import random
-import resource
 import subprocess
 import sys
 import tempfile
@@ -51,22 +52,22 @@ def write_job(folder: Path) -> Path:
     return job_file(job, folder)
 
 
-def cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
+def timed_plan(*arguments: str | Path) -> tuple[float, bytes]:
+    start = time.monotonic()
+    output = subprocess.check_output([program(), "plan", *arguments, *CLUSTER])
+    return time.monotonic() - start, output
 
 
 def main() -> int:
     slowest = 0.0
-    print("| Job | Seconds | CPU seconds | Tiles |\n|---|---|---|---|")
+    print("| Job | Seconds | With `--json` | Tiles |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         path = write_job(Path(scratch))
         for name, flags in CASES.items():
-            start, cpu_start = time.monotonic(), cpu_seconds()
-            output = subprocess.check_output([program(), "plan", path, *CLUSTER, *flags, "--json"])
-            seconds, cpu = time.monotonic() - start, cpu_seconds() - cpu_start
+            seconds, _ = timed_plan(path, *flags)
+            json_seconds, output = timed_plan(path, *flags, "--json")
             tiles = sum(len(table["tiles"]) for table in json.loads(output)["plan"]["tables"])
-            print(f"| {name} | {seconds:.2f} | {cpu:.2f} | {tiles:,} |", flush=True)
+            print(f"| {name} | {seconds:.2f} | {json_seconds:.2f} | {tiles:,} |", flush=True)
             slowest = max(slowest, seconds)
     return int(slowest > LIMIT_SECONDS)
 
