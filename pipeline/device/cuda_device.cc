@@ -85,6 +85,7 @@ class CudaDevice : public Device {
 
   std::unique_ptr<Stream> NewStream(StreamRole role) override { return NewCudaStream(role); }
   std::unique_ptr<Event> NewEvent() override { return NewCudaEvent(watchdog_); }
+  std::unique_ptr<StreamClock> NewClock() override { return NewCudaClock(); }
 
   void Copy(const void* source, void* target, size_t bytes, StreamHandle stream) override {
     if (bytes == 0) return;
@@ -120,6 +121,14 @@ std::unique_ptr<Device> OpenCudaDevice(int index, Watchdog watchdog) {
 int CudaDeviceCount() {
   int count = 0;
   return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+}
+
+GpuMemory ProbeGpuMemory(int index) {
+  size_t free = 0;
+  size_t total = 0;
+  if (cudaSetDevice(index) != cudaSuccess || cudaMemGetInfo(&free, &total) != cudaSuccess)
+    return {};
+  return {.total_bytes = static_cast<int64_t>(total), .free_bytes = static_cast<int64_t>(free)};
 }
 
 std::string WhyNoCuda() {

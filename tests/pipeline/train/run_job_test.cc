@@ -17,6 +17,7 @@ using Catch::Matchers::StartsWith;
 class QuietControl : public JobControl {
  public:
   bool StopRequested() override { return false; }
+  v1::SyncSchedule RequestedSyncSchedule() override { return {}; }
   void Report(const v1::Progress& /*progress*/) override {}
   void ReportGpuFailure(const std::exception_ptr& /*failure*/) override {}
 };
@@ -39,6 +40,7 @@ constexpr char kHugeJob[] = R"pb(
   }
   plan {
     world_size: 1
+    replicas { ranks: 0 }
     tables { tiles { row_end: 1099511627776 column_end: 4 } }
   }
 )pb";
