@@ -3,10 +3,11 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdio>
-#include <memory>
+#include <span>
 #include <string>
 #include <system_error>
+
+#include "serializer/file.h"
 
 namespace tessera {
 namespace {
@@ -15,17 +16,6 @@ namespace fs = std::filesystem;
 
 [[noreturn]] void Fail(int error, const std::string& what) {
   throw std::system_error(error, std::generic_category(), what);
-}
-
-struct FileCloser {
-  void operator()(std::FILE* file) const { std::fclose(file); }
-};
-
-// Sets errno if it fails.
-bool WriteDurably(const fs::path& path, std::string_view contents) {
-  const std::unique_ptr<std::FILE, FileCloser> file(std::fopen(path.c_str(), "we"));
-  return file && std::fwrite(contents.data(), 1, contents.size(), file.get()) == contents.size() &&
-         std::fflush(file.get()) == 0 && fsync(fileno(file.get())) == 0;
 }
 
 }  // namespace
@@ -49,11 +39,13 @@ void MakeFolder(const fs::path& folder) {
 }
 
 void ReplaceFile(const fs::path& file, std::string_view contents) {
-  const fs::path partial = file.string() + ".partial";
-  if (!WriteDurably(partial, contents) || std::rename(partial.c_str(), file.c_str()) != 0) {
-    const int error = errno;
-    unlink(partial.c_str());
-    Fail(error, "cannot write " + file.string());
+  try {
+    AtomicFile replacement(file);
+    replacement.Append(std::as_bytes(std::span(contents)));
+    replacement.Commit();
+  } catch (const std::system_error& error) {
+    // Users know the file, not its temporary name.
+    Fail(error.code().value(), "cannot write " + file.string());
   }
 }
 
