@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "serializer/file_system.h"
+#include "serializer/pieces.h"
+
+namespace tessera {
+
+namespace v1 {
+class CheckpointManifest;
+}  // namespace v1
+
+// A file of a checkpoint is missing, cut short or changed. what() names it and the fault.
+class DamagedCheckpoint : public std::runtime_error {
+ public:
+  DamagedCheckpoint(std::filesystem::path checkpoint, const std::string& message)
+      : std::runtime_error(message), checkpoint_(std::move(checkpoint)) {}
+
+  // The one that has the file, which may be a base of the one that was read.
+  const std::filesystem::path& checkpoint() const { return checkpoint_; }
+
+ private:
+  std::filesystem::path checkpoint_;
+};
+
+// Reads any rectangle of a checkpoint, whatever pieces it was saved in, and checks every byte that
+// it reads. While it lives, retention leaves the checkpoint and its bases alone. Thread-safe.
+//
+// Throws DamagedCheckpoint; std::runtime_error for a newer format; and std::system_error where the
+// file system fails, which says nothing about the checkpoint.
+class CheckpointReader {
+ public:
+  // Reads the manifests, and no part.
+  explicit CheckpointReader(const std::filesystem::path& checkpoint,
+                            FileSystem& files = LocalFileSystem());
+  ~CheckpointReader();
+
+  const std::filesystem::path& path() const;
+  const v1::CheckpointManifest& manifest() const;
+  const std::vector<StateTensor>& tensors() const;
+  // Null if there is none.
+  const StateTensor* Find(const std::string& name) const;
+
+  // Fills `values`, row-major, as `replica` had them, or without one with the replicas' average.
+  // They are rounded to nearest if `dtype` is not the tensor's. Values for each row are averaged by
+  // width over the pieces that the area's columns cross. It needs little memory beside `values`.
+  void Read(const std::string& tensor, const Rectangle& area, std::optional<int32_t> replica,
+            Dtype dtype, std::span<std::byte> values) const;
+
+  // The rows, rising and counted from the area's first, that `replica`'s own pieces have in it.
+  std::vector<int64_t> RowsOf(const std::string& tensor, const Rectangle& area,
+                              int32_t replica) const;
+
+ private:
+  class Impl;
+
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace tessera

@@ -1,0 +1,73 @@
+#pragma once
+
+// How checkpoints enter and leave a job's folder. Failures are std::system_errors that name the
+// path.
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "serializer/file_system.h"
+#include "serializer/pieces.h"
+
+namespace tessera {
+
+namespace v1 {
+class CheckpointManifest;
+}  // namespace v1
+
+// The folders `checkpoints/step-N`, newest first, whole or not.
+std::vector<std::filesystem::path> ListCheckpoints(const std::filesystem::path& job_folder,
+                                                   FileSystem& files = LocalFileSystem());
+
+// What a user's path stands for: a checkpoint itself, or those of a job's folder or of its
+// `checkpoints`, newest first. Empty if there are none.
+std::vector<std::filesystem::path> CheckpointsAt(const std::filesystem::path& path,
+                                                 FileSystem& files = LocalFileSystem());
+
+// One attempt's right to change a job's folder. All that it publishes or removes is renamed from or
+// into a scratch folder of its own, which the next attempt takes away. So a worker that wakes up
+// after it was replaced can change nothing. Only rank 0 has one, for one thread at a time.
+class FolderLease {
+ public:
+  // Where an attempt's scratch folder is, and where its ranks write the parts of a checkpoint.
+  static std::filesystem::path ScratchOf(const std::filesystem::path& job_folder,
+                                         const std::string& job_id, int64_t generation);
+  static std::filesystem::path DraftOf(const std::filesystem::path& scratch, int64_t step);
+
+  // Makes the job's folder if need be, and ends all other leases on it. Throws std::runtime_error
+  // if a later generation of this job holds one.
+  FolderLease(const std::filesystem::path& job_folder, const std::string& job_id,
+              int64_t generation, FileSystem& files = LocalFileSystem());
+  FolderLease(const FolderLease&) = delete;
+  // Removes the scratch folder.
+  ~FolderLease();
+
+  const std::filesystem::path& scratch() const { return scratch_; }
+
+  // Makes the empty folder DraftOf(scratch(), step).
+  void BeginDraft(int64_t step);
+  void DiscardDraft(int64_t step) noexcept;
+  // Once all parts are durable. Fills in the manifest's versions, id and tensors, and publishes
+  // the draft, whole or not at all. Returns the checkpoint's folder.
+  std::filesystem::path Commit(v1::CheckpointManifest& manifest,
+                               const std::vector<StateTensor>& tensors);
+
+  // Removes all but the `keep` newest checkpoints, their bases, and those that are being read.
+  void Retain(int keep);
+  // Renames a checkpoint that cannot be used, so that it is kept for people but no longer listed.
+  void SetAside(const std::filesystem::path& checkpoint);
+  // Whether every file of a checkpoint and its bases is there, with its size. It reads no part.
+  bool LooksWhole(const std::filesystem::path& checkpoint) const;
+
+  // Puts the durable file or folder `scratch() / name` in the place of `job_folder / name`.
+  void Publish(const std::string& name);
+
+ private:
+  FileSystem& files_;
+  std::filesystem::path job_folder_;
+  std::filesystem::path scratch_;
+};
+
+}  // namespace tessera
