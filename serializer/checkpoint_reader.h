@@ -6,10 +6,10 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
+#include "serializer/checkpoint_errors.h"
 #include "serializer/file_system.h"
 #include "serializer/pieces.h"
 
@@ -19,24 +19,12 @@ namespace v1 {
 class CheckpointManifest;
 }  // namespace v1
 
-// A file of a checkpoint is missing, cut short or changed. what() names it and the fault.
-class DamagedCheckpoint : public std::runtime_error {
- public:
-  DamagedCheckpoint(std::filesystem::path checkpoint, const std::string& message)
-      : std::runtime_error(message), checkpoint_(std::move(checkpoint)) {}
-
-  // The one that has the file, which may be a base of the one that was read.
-  const std::filesystem::path& checkpoint() const { return checkpoint_; }
-
- private:
-  std::filesystem::path checkpoint_;
-};
-
 // Reads any rectangle of a checkpoint, whatever pieces it was saved in, and checks every byte that
 // it reads. While it lives, retention leaves the checkpoint and its bases alone. Thread-safe.
 //
-// Throws DamagedCheckpoint; std::runtime_error for a newer format; and std::system_error where the
-// file system fails, which says nothing about the checkpoint.
+// Throws DamagedCheckpoint; NewerCheckpointFormat; and std::system_error where the file system
+// fails, which says nothing about the checkpoint. A tensor, area or replica that the manifest does
+// not have is a std::invalid_argument.
 class CheckpointReader {
  public:
   // Reads the manifests, and no part.
@@ -59,6 +47,9 @@ class CheckpointReader {
   // The rows, rising and counted from the area's first, that `replica`'s own pieces have in it.
   std::vector<int64_t> RowsOf(const std::string& tensor, const Rectangle& area,
                               int32_t replica) const;
+
+  // Checks every byte of the checkpoint and its bases.
+  void Verify() const;
 
  private:
   class Impl;

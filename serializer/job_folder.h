@@ -50,24 +50,41 @@ class FolderLease {
   void BeginDraft(int64_t step);
   void DiscardDraft(int64_t step) noexcept;
   // Once all parts are durable. Fills in the manifest's versions, id and tensors, and publishes
-  // the draft, whole or not at all. Returns the checkpoint's folder.
+  // the draft, whole or not at all, in the place of any of the same step. Returns the checkpoint's
+  // folder. Throws DamagedCheckpoint if a part or a base is not there as the manifest says.
   std::filesystem::path Commit(v1::CheckpointManifest& manifest,
                                const std::vector<StateTensor>& tensors);
 
-  // Removes all but the `keep` newest checkpoints, their bases, and those that are being read.
+  // Removes all but the `keep` newest checkpoints that look whole, the one that this lease
+  // committed last, those that are being read, and the bases of all these.
   void Retain(int keep);
   // Renames a checkpoint that cannot be used, so that it is kept for people but no longer listed.
   void SetAside(const std::filesystem::path& checkpoint);
   // Whether every file of a checkpoint and its bases is there, with its size. It reads no part.
   bool LooksWhole(const std::filesystem::path& checkpoint) const;
 
-  // Puts the durable file or folder `scratch() / name` in the place of `job_folder / name`.
+  // Puts the durable file or folder `scratch() / name` in the place of `job_folder / name`. Where
+  // folders cannot be swapped, a crash may leave the old one for the next lease to put back.
   void Publish(const std::string& name);
 
  private:
+  void EndOtherLeases(const std::string& job_id, int64_t generation);
+  void Release() noexcept;
+  // Moves `source` out of the scratch folder, durably.
+  void Replace(const std::filesystem::path& source, const std::filesystem::path& target);
+  // Undoes the replacements and settings aside that stopped halfway in a scratch folder.
+  void PutBack(const std::filesystem::path& folder);
+  // Comes before every deletion: what has left its place must not return there, with files
+  // missing, after a crash.
+  void SyncNames();
+  void Discard(const std::filesystem::path& path) noexcept;
+  // `wanted`, or else with a number.
+  std::filesystem::path UnusedName(const std::filesystem::path& wanted) const;
+
   FileSystem& files_;
   std::filesystem::path job_folder_;
   std::filesystem::path scratch_;
+  std::filesystem::path last_committed_;
 };
 
 }  // namespace tessera

@@ -20,22 +20,15 @@ constexpr uint64_t kMaxHeaderBytes = 100'000'000;
 constexpr int kMaxDepth = 8;
 // In the order of Dtype.
 constexpr std::array<std::string_view, 3> kDtypeNames = {"F32", "F16", "BF16"};
+// In the order of IntegerType.
+constexpr std::array<std::string_view, 2> kIntegerNames = {"I64", "U8"};
+constexpr std::array<int64_t, 2> kIntegerBytes = {8, 1};
 
 // What is wrong with a file, without its path.
 class Damage : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
-
-int64_t BytesOf(const TensorInfo& tensor) {
-  int64_t bytes = SizeOf(tensor.dtype);
-  for (const int64_t size : tensor.shape) {
-    if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes)) {
-      throw Damage("tensor \"" + tensor.name + "\" has the shape " + FormatShape(tensor.shape));
-    }
-  }
-  return bytes;
-}
 
 std::vector<int64_t> WholeNumbers(const Json& list) {
   if (!list.is_array() || !std::ranges::all_of(list, &Json::is_number_unsigned)) {
@@ -44,26 +37,69 @@ std::vector<int64_t> WholeNumbers(const Json& list) {
   return list.get<std::vector<int64_t>>();
 }
 
+TensorInfo ParseInfo(const std::string& name, const Json& entry) {
+  const auto type_name = entry.at("dtype").get<std::string>();
+  TensorInfo info = {name, WholeNumbers(entry.at("shape"))};
+  const auto* integers = std::ranges::find(kIntegerNames, type_name);
+  if (const std::optional<Dtype> dtype = DtypeNamed(type_name)) {
+    info.dtype = *dtype;
+  } else if (integers != kIntegerNames.end()) {
+    info.integers = static_cast<IntegerType>(integers - kIntegerNames.begin());
+  } else {
+    throw Damage("tensor \"" + name + "\" has the type " + type_name + ", which is not read");
+  }
+  return info;
+}
+
 StoredTensor ParseTensor(const std::string& name, const Json& entry, int64_t data_offset,
                          int64_t data_bytes) {
-  const auto dtype_name = entry.at("dtype").get<std::string>();
-  const auto* dtype = std::ranges::find(kDtypeNames, dtype_name);
-  if (dtype == kDtypeNames.end()) {
-    throw Damage("tensor \"" + name + "\" has the type " + dtype_name +
-                 ", and only F32, F16 and BF16 are read");
-  }
-  const TensorInfo info = {name, WholeNumbers(entry.at("shape")),
-                           static_cast<Dtype>(dtype - kDtypeNames.begin())};
+  const TensorInfo info = ParseInfo(name, entry);
   const std::vector<int64_t> range = WholeNumbers(entry.at("data_offsets"));
   if (range.size() != 2 || range[0] < 0 || range[1] < range[0] ||
-      range[1] - range[0] != BytesOf(info)) {
+      range[1] - range[0] != StoredBytes(info)) {
     throw Damage("the offsets of tensor \"" + name + "\" do not fit its shape");
   }
   if (range[1] > data_bytes) throw Damage("it is cut short, within tensor \"" + name + "\"");
   return {info, data_offset + range[0]};
 }
 
-std::map<std::string, StoredTensor> ParseHeader(const ReadOnlyFile& file) {
+// The parser's own callback could do this, but takes quadratic time over the tensors.
+void RequireShallow(std::string_view json) {
+  int64_t depth = 0;
+  bool in_string = false;
+  for (size_t at = 0; at < json.size(); ++at) {
+    const char character = json[at];
+    if (character == '"') {
+      in_string = !in_string;
+    } else if (in_string) {
+      if (character == '\\') ++at;
+    } else if (character == '[' || character == '{') {
+      if (++depth > kMaxDepth) throw Damage("its header nests too deeply");
+    } else if (character == ']' || character == '}') {
+      --depth;
+    }
+  }
+}
+
+SafetensorsContents ParseHeader(std::string_view json, int64_t data_bytes) {
+  RequireShallow(json);
+  const Json header = Json::parse(json);
+  if (!header.is_object()) throw Damage("its header is not a JSON object");
+  SafetensorsContents contents;
+  for (const auto& [name, entry] : header.items()) {
+    if (name != kMetadataKey) {
+      contents.tensors[name] =
+          ParseTensor(name, entry, kLengthBytes + std::ssize(json), data_bytes);
+    } else if (entry.is_object() && std::ranges::all_of(entry, &Json::is_string)) {
+      entry.get_to(contents.metadata);
+    } else if (!entry.is_null()) {
+      throw Damage("its metadata is not a map of strings");
+    }
+  }
+  return contents;
+}
+
+std::string ReadHeaderText(const ReadOnlyFile& file) {
   if (file.size() < kLengthBytes) throw Damage("it is too short for a header");
   uint64_t length = 0;
   file.Read(0, std::as_writable_bytes(std::span(&length, 1)));
@@ -72,22 +108,41 @@ std::map<std::string, StoredTensor> ParseHeader(const ReadOnlyFile& file) {
   }
   std::string text(length, '\0');
   file.Read(kLengthBytes, std::as_writable_bytes(std::span(text)));
-  const Json header = Json::parse(text, [](int depth, Json::parse_event_t, Json&) {
-    if (depth > kMaxDepth) throw Damage("its header nests too deeply");
-    return true;
-  });
-  if (!header.is_object()) throw Damage("its header is not a JSON object");
+  return text;
+}
 
-  const int64_t data_offset = kLengthBytes + std::ssize(text);
-  std::map<std::string, StoredTensor> tensors;
-  for (const auto& [name, entry] : header.items()) {
-    if (name == kMetadataKey) continue;
-    tensors[name] = ParseTensor(name, entry, data_offset, file.size() - data_offset);
-  }
-  return tensors;
+[[noreturn]] void Refuse(const ReadOnlyFile& file, const std::string& cause) {
+  throw std::runtime_error(file.path().string() + ": cannot be read as safetensors: " + cause +
+                           ". Write it again with safetensors.torch.save_file.");
 }
 
 }  // namespace
+
+std::string TypeNameOf(const TensorInfo& tensor) {
+  if (!tensor.integers) return TypeNameOf(tensor.dtype);
+  return std::string(kIntegerNames.at(static_cast<size_t>(*tensor.integers)));
+}
+
+std::string TypeNameOf(Dtype dtype) {
+  return std::string(kDtypeNames.at(static_cast<size_t>(dtype)));
+}
+
+std::optional<Dtype> DtypeNamed(std::string_view name) {
+  const auto* found = std::ranges::find(kDtypeNames, name);
+  if (found == kDtypeNames.end()) return std::nullopt;
+  return static_cast<Dtype>(found - kDtypeNames.begin());
+}
+
+int64_t StoredBytes(const TensorInfo& tensor) {
+  int64_t bytes = tensor.integers ? kIntegerBytes.at(static_cast<size_t>(*tensor.integers))
+                                  : SizeOf(tensor.dtype);
+  for (const int64_t size : tensor.shape) {
+    if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes)) {
+      throw Damage("tensor \"" + tensor.name + "\" has the shape " + FormatShape(tensor.shape));
+    }
+  }
+  return bytes;
+}
 
 std::string SafetensorsHeader(const std::vector<TensorInfo>& tensors,
                               const std::map<std::string, std::string>& metadata) {
@@ -95,10 +150,9 @@ std::string SafetensorsHeader(const std::vector<TensorInfo>& tensors,
   header[kMetadataKey] = metadata;
   int64_t offset = 0;
   for (const TensorInfo& tensor : tensors) {
-    const int64_t end = offset + BytesOf(tensor);
-    header[tensor.name] = {{"dtype", kDtypeNames.at(static_cast<size_t>(tensor.dtype))},
-                           {"shape", tensor.shape},
-                           {"data_offsets", {offset, end}}};
+    const int64_t end = offset + StoredBytes(tensor);
+    header[tensor.name] = {
+        {"dtype", TypeNameOf(tensor)}, {"shape", tensor.shape}, {"data_offsets", {offset, end}}};
     offset = end;
   }
   std::string text = header.dump();
@@ -107,17 +161,31 @@ std::string SafetensorsHeader(const std::vector<TensorInfo>& tensors,
   return std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + text;
 }
 
-std::map<std::string, StoredTensor> ReadSafetensorsHeader(const ReadOnlyFile& file) {
-  std::string cause;
+SafetensorsContents ParseSafetensorsHeader(std::string_view json, int64_t data_bytes) {
   try {
-    return ParseHeader(file);
-  } catch (const Damage& damage) {
-    cause = damage.what();
+    return ParseHeader(json, data_bytes);
   } catch (const Json::exception&) {
-    cause = "its header is not JSON with a dtype, shape and data_offsets for each tensor";
+    throw Damage("its header is not JSON with a dtype, shape and data_offsets for each tensor");
   }
-  throw std::runtime_error(file.path().string() + ": cannot be read as safetensors: " + cause +
-                           ". Write it again with safetensors.torch.save_file.");
+}
+
+SafetensorsContents ReadSafetensorsContents(const ReadOnlyFile& file) {
+  try {
+    const std::string json = ReadHeaderText(file);
+    return ParseSafetensorsHeader(json, file.size() - kLengthBytes - std::ssize(json));
+  } catch (const Damage& damage) {
+    Refuse(file, damage.what());
+  }
+}
+
+std::map<std::string, StoredTensor> ReadSafetensorsHeader(const ReadOnlyFile& file) {
+  SafetensorsContents contents = ReadSafetensorsContents(file);
+  for (const auto& [name, tensor] : contents.tensors) {
+    if (!tensor.info.integers) continue;
+    Refuse(file, "tensor \"" + name + "\" has the type " + TypeNameOf(tensor.info) +
+                     ", and weights must be F32, F16 or BF16");
+  }
+  return std::move(contents.tensors);
 }
 
 std::string FormatShape(const std::vector<int64_t>& shape) {
