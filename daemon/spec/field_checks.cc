@@ -8,6 +8,7 @@
 #include <cmath>
 #include <vector>
 
+#include "daemon/spec/job_limits.h"
 #include "daemon/spec/spec_error.h"
 
 namespace tessera {
@@ -51,6 +52,10 @@ void CheckValue(const Message& message, const FieldDescriptor* field, int index,
                                         : reflection.GetString(message, field);
       if (text.find('\0') != std::string::npos) {
         throw SpecError(path, "the text holds a NUL character. Remove it.");
+      }
+      if (text.size() > kMaxJobTextBytes) {
+        throw SpecError(path, fmt::format("it is {} bytes long. Use at most {}.", text.size(),
+                                          kMaxJobTextBytes));
       }
       break;
     }

@@ -22,7 +22,7 @@ void CheckCount(const std::string& field, int64_t value, int64_t low, int64_t hi
 void CheckNumber(const std::string& field, double value, double low, double high);
 
 // Refuses, at any depth, what the wire format lets through and no job can mean: unknown fields and
-// enum numbers, numbers that are not finite, and text with a NUL.
+// enum numbers, numbers that are not finite, and text that has a NUL or is overlong.
 void CheckWellFormed(const google::protobuf::Message& message, const std::string& path);
 
 }  // namespace tessera

@@ -5,9 +5,8 @@
 #include <cstdlib>
 #include <system_error>
 
-#include "daemon/spec/field_checks.h"
+#include "daemon/spec/input_paths.h"
 #include "daemon/spec/message_reader.h"
-#include "daemon/spec/modules.h"
 #include "daemon/spec/normalize.h"
 #include "daemon/spec/override.h"
 #include "daemon/spec/yaml_document.h"
@@ -63,19 +62,9 @@ std::string AbsolutePath(const std::string& written, fs::path folder, const std:
 }
 
 void MakePathsAbsolute(v1::JobSpec& job, const fs::path& folder) {
-  const auto resolve_all = [&](auto& paths, const char* field) {
-    for (int index = 0; index < paths.size(); ++index) {
-      paths[index] = AbsolutePath(paths[index], folder, ElementPath(field, index));
-    }
-  };
-  resolve_all(*job.mutable_data()->mutable_train(), "data.train");
-  resolve_all(*job.mutable_data()->mutable_eval(), "data.eval");
-  ForEachVocabulary(job, [&](std::string& file, const std::string& field) {
-    file = AbsolutePath(file, folder, field);
+  ForEachInputPath(job, [&](InputPath::Kind /*kind*/, std::string& path, const std::string& field) {
+    path = AbsolutePath(path, folder, field);
   });
-  if (job.has_init()) {
-    job.mutable_init()->set_weights(AbsolutePath(job.init().weights(), folder, "init.weights"));
-  }
 }
 
 // A job that comes through a pipe has no folder, so its paths start at the working folder.

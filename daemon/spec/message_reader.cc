@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "daemon/spec/field_checks.h"
+#include "daemon/spec/job_limits.h"
 #include "daemon/spec/names.h"
 #include "daemon/spec/scalars.h"
 #include "daemon/spec/spec_error.h"
@@ -83,6 +84,14 @@ void MessageReader::Record(const std::string& path, const YAML::Node& node) {
   sources_.Record(path, has_line ? fmt::format("{}:{}", origin_, node.Mark().line + 1) : origin_);
 }
 
+void MessageReader::Count(const YAML::Node& node, const std::string& path) {
+  if (node.IsScalar()) text_bytes_ += node.Scalar().size();
+  if (++values_ <= kMaxJobValues && text_bytes_ <= kMaxJobBytes) return;
+  throw SpecError(path, fmt::format("with its aliases written out, the job has over {} values or "
+                                    "{} MiB. Use ranges, globs and fewer aliases.",
+                                    kMaxJobValues, kMaxJobBytes >> 20));
+}
+
 void MessageReader::CollectEntries(const YAML::Node& mapping, const std::string& path,
                                    Entries& entries) {
   std::set<std::string> own_keys;
@@ -112,6 +121,7 @@ void MessageReader::CollectEntries(const YAML::Node& mapping, const std::string&
       throw SpecError(path,
                       "<< must merge other mappings, and not in a circle. Write the fields out.");
     }
+    Count(other, path);
     CollectEntries(other, path, entries);
   }
 }
@@ -189,7 +199,7 @@ void MessageReader::ReadMap(const YAML::Node& node, const FieldDescriptor* field
 
 void MessageReader::ReadValue(const YAML::Node& node, const FieldDescriptor* field,
                               Message& message, const std::string& path) {
-  if (--values_left_ < 0) throw SpecError(path, "the job has over a million values. Use ranges.");
+  Count(node, path);
   if (field->message_type() != nullptr) {
     const Reflection& reflection = *message.GetReflection();
     Message* part = field->is_repeated() ? reflection.AddMessage(&message, field)

@@ -47,6 +47,7 @@ class MessageReader {
   struct Entries;
 
   void Record(const std::string& path, const YAML::Node& node);
+  void Count(const YAML::Node& node, const std::string& path);
   void CollectEntries(const YAML::Node& mapping, const std::string& path, Entries& entries);
   void ReadMap(const YAML::Node& node, const google::protobuf::FieldDescriptor* field,
                google::protobuf::Message& message, const std::string& path);
@@ -55,7 +56,8 @@ class MessageReader {
   Lines lines_;
   SourceMap& sources_;
   // Aliases let a small file stand for a huge one.
-  int values_left_ = 1'000'000;
+  int values_ = 0;
+  size_t text_bytes_ = 0;
 };
 
 }  // namespace tessera

@@ -1,18 +1,14 @@
 #include "daemon/spec/normalize.h"
 
 #include <fmt/format.h>
-#include <glob.h>
-#include <unistd.h>
 
-#include <cerrno>
-#include <filesystem>
 #include <limits>
 #include <string>
-#include <system_error>
 #include <utility>
 
 #include "daemon/spec/field_checks.h"
-#include "daemon/spec/modules.h"
+#include "daemon/spec/input_paths.h"
+#include "daemon/spec/job_limits.h"
 #include "daemon/spec/sections.h"
 
 namespace tessera {
@@ -21,24 +17,13 @@ namespace {
 constexpr size_t kMaxNameBytes = 255;
 constexpr int64_t kMaxBatchSize = int64_t{1} << 26;
 constexpr int64_t kMaxEpochs = 1'000'000'000;
-constexpr int64_t kMaxSteps = 1'000'000'000'000;
 constexpr int64_t kMaxTraceSteps = 100'000;
 constexpr int64_t kMaxReplicas = 65'536;
 constexpr double kDefaultTimeoutSeconds = 300;
-constexpr char kWeightsField[] = "init.weights";
+constexpr int64_t kDefaultDenseUnitSize = int64_t{1} << 20;
+constexpr int64_t kMaxDenseUnitSize = int64_t{1} << 40;
 
-// Calls visit(path, field) for each of the job's data paths.
-template <typename Visitor>
-void ForEachDataPath(const v1::DataSpec& data, const Visitor& visit) {
-  for (int index = 0; index < data.train_size(); ++index) {
-    visit(data.train(index), ElementPath("data.train", index));
-  }
-  for (int index = 0; index < data.eval_size(); ++index) {
-    visit(data.eval(index), ElementPath("data.eval", index));
-  }
-}
-
-void CheckAbsolute(const std::string& path, const std::string& field) {
+void CheckAbsolute(InputPath::Kind /*kind*/, const std::string& path, const std::string& field) {
   if (path.empty()) throw SpecError(field, "the path is empty. Name a file, a folder or a glob.");
   if (path.starts_with('/')) return;
   throw SpecError(field, fmt::format("\"{}\" is not an absolute path, and workers do not share a "
@@ -50,7 +35,6 @@ void NormalizeData(v1::DataSpec& data) {
   if (data.train().empty()) {
     throw SpecError("data.train", "it is missing. List the files, folders or globs to train on.");
   }
-  ForEachDataPath(data, CheckAbsolute);
   CheckCount("data.max_bad_rows", data.max_bad_rows(), 0, std::numeric_limits<int64_t>::max());
   if (!data.has_shuffle()) data.set_shuffle(true);
 }
@@ -71,7 +55,20 @@ void NormalizeTrain(v1::TrainSpec& train, bool has_eval_data) {
   }
 }
 
+void NormalizeDenseSharding(v1::ParallelSpec& parallel) {
+  if (parallel.dense() == v1::ParallelSpec::SHARDED) {
+    if (parallel.dense_unit_size() == 0) parallel.set_dense_unit_size(kDefaultDenseUnitSize);
+    CheckCount("parallel.dense_unit_size", parallel.dense_unit_size(), 1, kMaxDenseUnitSize);
+    return;
+  }
+  parallel.set_dense(v1::ParallelSpec::REPLICATED);
+  if (parallel.dense_unit_size() == 0) return;
+  throw SpecError("parallel.dense_unit_size",
+                  "only sharded dense layers use it. Set parallel.dense to sharded, or remove it.");
+}
+
 void NormalizeParallel(v1::ParallelSpec& parallel) {
+  NormalizeDenseSharding(parallel);
   if (parallel.pipeline() == v1::ParallelSpec::PIPELINE_UNSPECIFIED) {
     parallel.set_pipeline(v1::ParallelSpec::SPARSE_DIST);
   }
@@ -94,8 +91,16 @@ void NormalizeParallel(v1::ParallelSpec& parallel) {
   }
 }
 
+void CheckSize(size_t bytes, const std::string& field) {
+  if (bytes <= kMaxJobBytes) return;
+  throw SpecError(field, fmt::format("with each column's settings written out, the job is larger "
+                                     "than {} MiB. Use fewer columns or shorter lists.",
+                                     kMaxJobBytes >> 20));
+}
+
 void SplitIntoOneColumnFeatures(v1::JobSpec& job) {
   google::protobuf::RepeatedPtrField<v1::FeatureSpec> features;
+  size_t bytes = 0;
   for (v1::FeatureSpec& group : *job.mutable_features()) {
     google::protobuf::RepeatedPtrField<std::string> columns;
     columns.Swap(group.mutable_columns());
@@ -106,41 +111,17 @@ void SplitIntoOneColumnFeatures(v1::JobSpec& job) {
       if (feature.has_embedding() && feature.embedding().table().empty()) {
         feature.mutable_embedding()->set_table(column);
       }
+      bytes += feature.ByteSizeLong();
+      CheckSize(bytes, "features");
     }
   }
   *job.mutable_features() = std::move(features);
 }
 
-bool GlobMatches(const std::string& pattern) {
-  glob_t matches{};
-  const int result = glob(pattern.c_str(), GLOB_NOSORT, nullptr, &matches);
-  globfree(&matches);
-  return result == 0;
-}
-
-void CheckReadable(const std::string& path, const std::string& field) {
-  if (access(path.c_str(), R_OK) == 0) return;
-  const int error = errno;
-  if (error == ENOENT) {
-    throw SpecError(field, fmt::format("nothing matches \"{}\". Correct the path; a relative one "
-                                       "starts at the job file's folder.",
-                                       path));
-  }
-  throw SpecError(field, fmt::format("cannot read \"{}\": {}. Correct the path or its permissions.",
-                                     path, std::generic_category().message(error)));
-}
-
-// `example` is a file that would do.
-void CheckFile(const std::string& path, const std::string& field, const char* example) {
-  CheckReadable(path, field);
-  std::error_code ignored;
-  if (std::filesystem::is_regular_file(path, ignored)) return;
-  throw SpecError(field, fmt::format("\"{}\" is not a file. Name {}.", path, example));
-}
-
 }  // namespace
 
 v1::JobSpec NormalizeJob(v1::JobSpec job) {
+  CheckSize(job.ByteSizeLong(), "");
   CheckWellFormed(job, "");
   if (job.name().empty()) job.set_name("job");
   if (job.name().size() > kMaxNameBytes) {
@@ -149,29 +130,18 @@ v1::JobSpec NormalizeJob(v1::JobSpec job) {
   }
   NormalizeData(*job.mutable_data());
   NormalizeColumns(job);
-  ForEachVocabulary(job, CheckAbsolute);
+  ForEachInputPath(job, CheckAbsolute);
   CheckModel(job);
   SplitIntoOneColumnFeatures(job);
   NormalizeTrain(*job.mutable_train(), !job.data().eval().empty());
   NormalizeParallel(*job.mutable_parallel());
   NormalizeOptimizers(*job.mutable_optimizer(), job.parallel().replicas());
-  if (!job.init().weights().empty()) CheckAbsolute(job.init().weights(), kWeightsField);
-  if (!job.export_().has_enabled()) job.mutable_export_()->set_enabled(true);
+  if (job.has_init()) NormalizeInit(*job.mutable_init());
+  NormalizeCheckpoint(*job.mutable_checkpoint());
+  NormalizeRestart(*job.mutable_restart());
+  NormalizeExport(*job.mutable_export_());
+  CheckSize(job.ByteSizeLong(), "");
   return job;
-}
-
-void CheckInputsExist(const v1::JobSpec& job) {
-  std::error_code ignored;
-  ForEachDataPath(job.data(), [&](const std::string& path, const std::string& field) {
-    if (std::filesystem::exists(path, ignored) || !GlobMatches(path)) CheckReadable(path, field);
-  });
-  v1::JobSpec copy = job;
-  ForEachVocabulary(copy, [](const std::string& path, const std::string& field) {
-    CheckFile(path, field, "a text file with one entry on each line");
-  });
-  if (job.init().weights().empty()) return;
-  CheckFile(job.init().weights(), kWeightsField,
-            "a safetensors file, such as a job's export/model.safetensors");
 }
 
 }  // namespace tessera

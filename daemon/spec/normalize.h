@@ -11,8 +11,8 @@ namespace tessera {
 // trainer could not run.
 v1::JobSpec NormalizeJob(v1::JobSpec job);
 
-// Throws SpecError unless every data path or glob matches something on this host's file system, and
-// `init.weights` and the vocabularies are files.
+// Throws SpecError unless every data path or glob matches something on this host's file system,
+// `init.weights` and the vocabularies are files, and `init.checkpoint` is a folder.
 void CheckInputsExist(const v1::JobSpec& job);
 
 }  // namespace tessera

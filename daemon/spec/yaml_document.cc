@@ -14,6 +14,7 @@
 #include <system_error>
 #include <vector>
 
+#include "daemon/spec/job_limits.h"
 #include "daemon/spec/source_map.h"
 
 namespace tessera {
@@ -26,7 +27,8 @@ using YAML::Mark;
 
 constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
 constexpr char kSecondDocument[] = "a second document starts here";
-constexpr size_t kMaxBytes = size_t{16} << 20;
+constexpr char kTooDeep[] = "lists and mappings are nested too deeply";
+constexpr int kMaxSeparators = 2 * kMaxJobValues;
 constexpr char kNameTheJobFile[] = "Name the job's YAML or JSON file; its data is listed in there.";
 
 std::string ReadFile(const std::string& path) {
@@ -36,8 +38,9 @@ std::string ReadFile(const std::string& path) {
   std::vector<char> block(size_t{1} << 16);
   while (file != nullptr && std::feof(file.get()) == 0 && std::ferror(file.get()) == 0) {
     text.append(block.data(), std::fread(block.data(), 1, block.size(), file.get()));
-    if (text.size() > kMaxBytes) {
-      throw JobFileError(fmt::format("{}: it is larger than 16 MiB. {}", path, kNameTheJobFile));
+    if (text.size() > kMaxJobBytes) {
+      throw JobFileError(fmt::format("{}: it is larger than {} MiB. {}", path, kMaxJobBytes >> 20,
+                                     kNameTheJobFile));
     }
   }
   if (file == nullptr || std::ferror(file.get()) != 0) {
@@ -45,6 +48,22 @@ std::string ReadFile(const std::string& path) {
                                    path, std::generic_category().message(errno)));
   }
   return text;
+}
+
+// The parser takes hundreds of bytes for each value, and may read far ahead before it reports the
+// first. So this counts what could begin one, even in comments and quotes.
+void CheckValueCount(std::string_view text, const std::string& path) {
+  constexpr std::string_view kSeparators = ",[]{}?:&*!\n\r";
+  int count = 0;
+  for (size_t index = 0; index < text.size(); ++index) {
+    const bool is_item = text[index] == '-' && index + 1 < text.size() && text[index + 1] <= ' ';
+    if (is_item || kSeparators.find(text[index]) != std::string_view::npos) ++count;
+  }
+  if (count <= kMaxSeparators) return;
+  throw JobFileError(
+      fmt::format("{}: it has over {} lines, commas, colons and brackets. Use "
+                  "ranges and globs. {}",
+                  path, kMaxSeparators, kNameTheJobFile));
 }
 
 std::string WithUnixLineEnds(std::string_view text) {
@@ -144,6 +163,10 @@ JobFileError SyntaxError(const YAML::Exception& error, std::string_view text,
   if (error.msg == kSecondDocument) {
     return ErrorAtLine(path, failed_at, fmt::format("{}. Keep one job in a file.", error.msg));
   }
+  if (error.msg == kTooDeep) {
+    return ErrorAtLine(path, failed_at,
+                       fmt::format("{}. Use at most {} levels.", error.msg, kMaxJobNesting));
+  }
   if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR) {
     return ErrorAtLine(path, failed_at, "a quote on or above this line is open. Close it.");
   }
@@ -153,9 +176,9 @@ JobFileError SyntaxError(const YAML::Exception& error, std::string_view text,
                                  error.msg));
 }
 
-// Throws at whatever follows the first document, unless that is empty. YAML::LoadAll cannot serve:
-// at a stray comma it reads empty documents for ever.
-class OneDocumentCheck : public YAML::EventHandler {
+// Throws at deep nesting, and at whatever follows the first document, unless that is empty.
+// YAML::LoadAll cannot serve: at a stray comma it reads empty documents for ever.
+class ShapeCheck : public YAML::EventHandler {
  public:
   void OnDocumentStart(const Mark& mark) override {
     if (documents_++ > 0 && mark.pos == start_.pos)
@@ -163,12 +186,12 @@ class OneDocumentCheck : public YAML::EventHandler {
     start_ = mark;
   }
   void OnScalar(const Mark& mark, const Text&, Anchor, const Text&) override { Check(mark); }
-  void OnSequenceStart(const Mark& mark, const Text&, Anchor, Style) override { Check(mark); }
-  void OnMapStart(const Mark& mark, const Text&, Anchor, Style) override { Check(mark); }
+  void OnSequenceStart(const Mark& mark, const Text&, Anchor, Style) override { Enter(mark); }
+  void OnMapStart(const Mark& mark, const Text&, Anchor, Style) override { Enter(mark); }
   void OnNull(const Mark&, Anchor) override {}
   void OnAlias(const Mark&, Anchor) override {}
-  void OnSequenceEnd() override {}
-  void OnMapEnd() override {}
+  void OnSequenceEnd() override { --depth_; }
+  void OnMapEnd() override { --depth_; }
   void OnDocumentEnd() override {}
 
  private:
@@ -176,6 +199,12 @@ class OneDocumentCheck : public YAML::EventHandler {
     if (documents_ > 1) throw YAML::ParserException(mark, kSecondDocument);
   }
 
+  void Enter(const Mark& mark) {
+    Check(mark);
+    if (++depth_ > kMaxJobNesting) throw YAML::ParserException(mark, kTooDeep);
+  }
+
+  int depth_ = 0;
   int documents_ = 0;
   Mark start_;
 };
@@ -184,7 +213,7 @@ YAML::Node Parse(const std::string& text, const std::string& path) {
   try {
     std::istringstream stream(text);
     YAML::Parser parser(stream);
-    OneDocumentCheck check;
+    ShapeCheck check;
     while (parser.HandleNextDocument(check)) {
     }
     return YAML::Load(text);
@@ -197,6 +226,7 @@ YAML::Node Parse(const std::string& text, const std::string& path) {
 
 YAML::Node LoadYamlDocument(const std::string& path) {
   const std::string bytes = ReadFile(path);
+  CheckValueCount(bytes, path);
   // The parser decodes UTF-16 by itself.
   const bool is_utf16 = bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF");
   const YAML::Node document = Parse(is_utf16 ? bytes : CheckedUtf8(bytes, path), path);

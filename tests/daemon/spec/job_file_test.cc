@@ -177,7 +177,7 @@ TEST_CASE("an error names the line, the field and the remedy") {
       {"# Nothing.\n", "job.yaml:1: it holds no job"},
       {"y,I1\n0,1\n", "job.yaml:1: a job is a mapping"},
       {std::string("PAR1\0\0", 6), "job.yaml: it is not UTF-8 text"},
-      {std::string(100'000, '['), "job.yaml:1: not valid YAML or JSON"},
+      {std::string(100'000, '['), "job.yaml:1: lists and mappings are nested too deeply"},
       // From NormalizeJob. A missing field is blamed on the nearest one around it.
       {Replaced("dim: 4", "dim: 0"), "job.yaml:10: features[1].embedding.dim: it is missing or 0"},
       {Replaced("  label: y\n", ""), "job.yaml:3: data.label: it is missing"},
@@ -260,6 +260,7 @@ TEST_CASE("relative paths start at the job file, whatever its folder is called")
   const v1::JobSpec job = LoadJobFile(file, {"init.weights=../data/a.tsv"}).spec;
   CHECK(job.data().train(0) == folder + "/data/a.tsv");
   CHECK(job.init().weights() == folder + "/data/a.tsv");
+  CHECK(LoadJobFile(file, {"init.checkpoint=../old"}).spec.init().checkpoint() == folder + "/old");
   CHECK_NOTHROW(CheckInputsExist(job));
   const v1::JobSpec with_words =
       LoadJobFile(file, {"features[1].transforms={vocabulary: {file: words.txt}}"}).spec;

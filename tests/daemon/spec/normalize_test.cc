@@ -76,8 +76,10 @@ TEST_CASE("a normalized job has one column in each feature, and every default") 
                   dense { adam { lr: 0.001 eps: 1e-8 beta1: 0.9 beta2: 0.999 } } }
       train { batch_size: 16 epochs: 1 dense_precision: FP32 }
       parallel { pipeline: SPARSE_DIST timeout_seconds: 300 replicas: 1 replica_layout: CONTIGUOUS
-                 sync_interval_batches: 1 pipeline_postproc: true }
-      export { enabled: true })");
+                 sync_interval_batches: 1 pipeline_postproc: true dense: REPLICATED }
+      checkpoint { enabled: true every_seconds: 600 keep: 2 max_increments: 4 }
+      restart { max_restarts: 5 backoff_seconds: 1 max_backoff_seconds: 60 }
+      export { enabled: true table_dtype: AS_TRAINED })");
   CHECK(ToText(NormalizeJob(SmallJob())) == ToText(expected));
 }
 
@@ -92,6 +94,34 @@ TEST_CASE("defaults depend on their place, and yield to an explicit zero or fals
   CHECK(job.train().epochs() == 0);
   CHECK_FALSE(job.data().shuffle());
   CHECK_FALSE(job.export_().enabled());
+}
+
+TEST_CASE("some defaults come only with the setting that uses them") {
+  const v1::JobSpec job =
+      NormalizeJob(SmallJob({"init.checkpoint=/old", "parallel.dense=sharded"}));
+  CHECK(job.init().optimizer() == v1::InitSpec::KEEP);
+  CHECK(job.init().resized_tables() == v1::InitSpec::ERROR);
+  CHECK(job.parallel().dense_unit_size() == 1048576);
+}
+
+TEST_CASE("checkpoints and restarts keep an explicit zero") {
+  const v1::JobSpec job = NormalizeJob(
+      SmallJob({"checkpoint={every_seconds: 0, max_increments: 0, snapshot_bytes: 0, enabled: no}",
+                "restart={max_restarts: 0, backoff_seconds: 0}"}));
+  CHECK(job.checkpoint().every_seconds() == 0);
+  CHECK(job.checkpoint().max_increments() == 0);
+  CHECK(job.checkpoint().has_snapshot_bytes());
+  CHECK_FALSE(job.checkpoint().enabled());
+  CHECK(job.restart().max_restarts() == 0);
+  CHECK(job.restart().backoff_seconds() == 0);
+}
+
+TEST_CASE("one backoff's default yields to the other") {
+  const auto restart = [](const char* change) {
+    return NormalizeJob(SmallJob({change})).restart();
+  };
+  CHECK(restart("restart.backoff_seconds=100").max_backoff_seconds() == 100);
+  CHECK(restart("restart.max_backoff_seconds=0.25").backoff_seconds() == 0.25);
 }
 
 TEST_CASE("moment scaling defaults to the replicas, and a scale turns it on") {
@@ -127,6 +157,21 @@ TEST_CASE("a job that the trainer could not run is refused by field") {
       {{kThird, "features[2].embedding.pooling=mean"}, "accepted"},
       {{"data.train=null"}, "data.train: it is missing"},
       {{"data.eval=[/a, b]"}, "data.eval[1]: \"b\" is not an absolute path"},
+      {{"init.checkpoint=c"}, "init.checkpoint: \"c\" is not an absolute path"},
+      {{"init={weights: /w, checkpoint: /c}"}, "init.checkpoint: it excludes init.weights"},
+      {{"init.optimizer=reset"}, "init.optimizer: only a warm start"},
+      {{"init={weights: /w, resized_tables: keep_rows}"}, "init.resized_tables: only a warm start"},
+      {{"parallel.dense_unit_size=9"}, "parallel.dense_unit_size: only sharded"},
+      {{"parallel={dense: sharded, dense_unit_size: -1}"}, "parallel.dense_unit_size: -1 is out"},
+      {{"checkpoint.every_steps=-1"}, "checkpoint.every_steps: -1 is out of range"},
+      {{"checkpoint.every_seconds=-1"}, "checkpoint.every_seconds: -1 is out of range"},
+      {{"checkpoint.keep=-1"}, "checkpoint.keep: -1 is out of range"},
+      {{"checkpoint.max_increments=1001"}, "checkpoint.max_increments: 1001 is out of range"},
+      {{"checkpoint.snapshot_bytes=-1"}, "checkpoint.snapshot_bytes: -1 is out of range"},
+      {{"restart.max_restarts=-1"}, "restart.max_restarts: -1 is out of range"},
+      {{"restart.backoff_seconds=-1"}, "restart.backoff_seconds: -1 is out of range"},
+      {{"restart={backoff_seconds: 2, max_backoff_seconds: 1}"},
+       "restart.max_backoff_seconds: 1 is below"},
       {{"init.weights=w"}, "init.weights: \"w\" is not an absolute path"},
       {{"data.label=null"}, "data.label: it is missing"},
       {{"data.label=Y"},
@@ -381,6 +426,9 @@ TEST_CASE("normalizing twice changes nothing more") {
       "train.max_steps=9",
       "train.epochs=2",
       "data.columns=null",
+      "init.checkpoint=/old",
+      "parallel.dense=sharded",
+      "restart.max_backoff_seconds=0.5",
   };
   std::mt19937 random(1);
   int accepted = 0;
@@ -413,6 +461,11 @@ TEST_CASE("inputs must exist") {
   CHECK_THAT(verdict("data.train[1]=" + root + "/x"), StartsWith("data.train[1]: nothing matches"));
   CHECK_THAT(verdict("features[1].transforms[0].vocabulary.file=" + root + "/x"),
              StartsWith("features[1].transforms[0].vocabulary.file: nothing matches"));
+  CHECK(verdict("init.checkpoint=" + root) == "accepted");
+  CHECK_THAT(verdict("init.checkpoint=" + root + "/x"),
+             StartsWith("init.checkpoint: nothing matches"));
+  CHECK_THAT(verdict("init.checkpoint=" + root + "/day[1]/part-0.tsv"),
+             Catch::Matchers::ContainsSubstring("is not a folder"));
   CHECK_THAT(verdict("init.weights=" + root + "/x"), StartsWith("init.weights: nothing matches"));
   CHECK_THAT(verdict("init.weights=" + root),
              StartsWith("init.weights: \"" + root + "\" is not a"));

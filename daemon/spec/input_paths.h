@@ -1,0 +1,29 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "proto/job_spec.pb.h"
+
+namespace tessera {
+
+// A path that a job reads.
+struct InputPath {
+  enum class Kind { kData, kVocabulary, kWeights, kCheckpoint };
+
+  Kind kind;
+  std::string path;
+  std::string field;
+};
+
+// Calls visit(kind, path, field) for each path that the job reads. Everything that resolves or
+// checks paths goes through this one list.
+void ForEachInputPath(
+    v1::JobSpec& job,
+    const std::function<void(InputPath::Kind, std::string&, const std::string&)>& visit);
+
+// The same paths, each once.
+std::vector<InputPath> InputPathsOf(v1::JobSpec job);
+
+}  // namespace tessera
