@@ -34,5 +34,7 @@ struct BadRow {
 
 // Place, cause and remedy.
 std::string Describe(const BadRow& bad);
+// For a model that is already trained, since most remedies change the job.
+std::string DescribeWithoutRemedy(const BadRow& bad);
 
 }  // namespace tessera

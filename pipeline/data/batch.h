@@ -17,7 +17,7 @@ struct Batch {
   std::vector<float> weights;  // [size]; ones without `data.weight`.
   // Rows with a bad cell. They stay in the batch with weight 0, label 0, zeros and empty bags.
   int64_t bad_rows = 0;
-  // The first one's file, row, column, cause and remedy.
+  // The first one's file, row, column and cause, and in a job's own data the remedy.
   std::string first_bad_row;
   // The decoded columns, which only Postproc understands.
   std::any raw;

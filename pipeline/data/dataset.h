@@ -2,9 +2,12 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "pipeline/data/batch.h"
 #include "pipeline/data/read_limits.h"
+#include "serializer/allowed_roots.h"
 
 namespace tessera {
 
@@ -16,19 +19,32 @@ struct DatasetIndex;
 
 enum class Split { kTrain, kEval };
 
+// Rows that a trained model is to score. They need no label and no weight, and every good row
+// weighs 1.
+struct ScoringInput {
+  std::vector<std::string> entries;  // Files, folders or globs.
+  std::vector<std::string> kept;     // The columns for KeptColumnReader.
+};
+
 // The files of one split, counted, checked and indexed. It is immutable and cheap to copy.
 class Dataset {
  public:
   // `job` must be normalized. Throws std::runtime_error, naming the file, if one cannot be read or
   // lacks a column, if a vocabulary is unusable, and if the split has no files or no rows.
-  Dataset(const v1::JobSpec& job, Split split, const ReadLimits& limits = {});
+  Dataset(const v1::JobSpec& job, Split split, const ReadLimits& limits = {},
+          const AllowedRoots& roots = {});
+  // The same, but that there may be no rows.
+  Dataset(const v1::JobSpec& job, const ScoringInput& input);
 
   int64_t rows() const;
+  // In the order of the rows.
+  std::vector<std::string> paths() const;
 
  private:
   friend class BatchReader;
   friend class Postproc;
   friend class DataHead;
+  friend class KeptColumnReader;
 
   std::shared_ptr<const DatasetIndex> index_;
 };

@@ -9,6 +9,21 @@
 #include <system_error>
 
 namespace tessera {
+namespace {
+
+// Unlike its base, it does not repeat the code's text after the message.
+class RewordedSystemError : public std::system_error {
+ public:
+  RewordedSystemError(std::error_code code, const std::string& message)
+      : std::system_error(code), message_(message) {}
+
+  const char* what() const noexcept override { return message_.what(); }
+
+ private:
+  std::runtime_error message_;
+};
+
+}  // namespace
 
 // Without O_NONBLOCK, opening a named pipe would wait for a writer.
 InputFile::InputFile(const std::string& path)
@@ -31,7 +46,8 @@ FileStamp InputFile::Stamp() const {
     throw std::runtime_error("this is not a regular file. Save the data to one first.");
   }
   return {.size = status.st_size,
-          .modified_ns = status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec};
+          .modified_ns = status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec,
+          .inode = status.st_ino};
 }
 
 void InputFile::ReadAt(int64_t offset, std::span<char> bytes) const {
@@ -52,6 +68,16 @@ std::string InputFile::ReadAt(int64_t offset, int64_t size) const {
   std::string bytes(size, '\0');
   ReadAt(offset, bytes);
   return bytes;
+}
+
+void RethrowWithPath(const std::string& path) {
+  try {
+    throw;
+  } catch (const std::system_error& error) {
+    throw RewordedSystemError(error.code(), path + ": " + error.what());
+  } catch (const std::exception& error) {
+    throw std::runtime_error(path + ": " + error.what());
+  }
 }
 
 }  // namespace tessera

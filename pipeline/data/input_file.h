@@ -10,6 +10,7 @@ namespace tessera {
 struct FileStamp {
   int64_t size = 0;
   int64_t modified_ns = 0;
+  uint64_t inode = 0;
 
   bool operator==(const FileStamp&) const = default;
 };
@@ -23,6 +24,7 @@ class InputFile {
   InputFile& operator=(const InputFile&) = delete;
   ~InputFile();
 
+  int descriptor() const { return descriptor_; }
   FileStamp Stamp() const;
   // Fills all of `bytes`.
   void ReadAt(int64_t offset, std::span<char> bytes) const;
@@ -31,5 +33,9 @@ class InputFile {
  private:
   int descriptor_;
 };
+
+// Throws the exception that is being handled, with the path before its message. A system error
+// keeps its code, which tells whether trying again may help.
+[[noreturn]] void RethrowWithPath(const std::string& path);
 
 }  // namespace tessera

@@ -16,8 +16,8 @@ namespace tessera {
 
 class JobCompiler {
  public:
-  // `job` must be normalized, and outlive this. Reads the vocabularies. Throws std::runtime_error
-  // if one is malformed or does not fit its table.
+  // `job` must be normalized, though it may lack its label, and outlive this. Reads the
+  // vocabularies. Throws std::runtime_error if one is malformed or does not fit its table.
   explicit JobCompiler(const v1::JobSpec& job);
 
   Recipe MakeRecipe() const;
@@ -27,7 +27,9 @@ class JobCompiler {
   using Feature = PostprocGraph::Feature;
 
   // The columns that are no part of the graph come first in Recipe::columns.
-  size_t SampleColumns() const { return job_.data().weight().empty() ? 1 : 2; }
+  size_t SampleColumns() const {
+    return (job_.data().label().empty() ? 0 : 1) + (job_.data().weight().empty() ? 0 : 1);
+  }
   const v1::EmbeddingSpec& EmbeddingOf(const Feature& feature) const {
     return job_.features(feature.entry).embedding();
   }

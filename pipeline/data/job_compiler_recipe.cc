@@ -163,7 +163,10 @@ BagCheck JobCompiler::CheckOf(const Feature& feature) const {
 Recipe JobCompiler::MakeRecipe() const {
   Recipe recipe;
   recipe.text_header.assign(job_.data().columns().begin(), job_.data().columns().end());
-  recipe.columns.push_back({.name = job_.data().label()});
+  if (!job_.data().label().empty()) {
+    recipe.label = recipe.columns.size();
+    recipe.columns.push_back({.name = job_.data().label()});
+  }
   if (!job_.data().weight().empty()) {
     recipe.weight = recipe.columns.size();
     recipe.columns.push_back({.name = job_.data().weight()});

@@ -55,7 +55,7 @@ struct BagCheck {
 // How the rows of a file become typed columns. Every size_t here is an index into `columns`.
 struct Recipe {
   std::vector<ColumnUse> columns;
-  size_t label = 0;
+  std::optional<size_t> label;  // Absent in rows that are only scored.
   std::optional<size_t> weight;
   // The columns that features and modules read: one number in each row, or a list.
   std::vector<size_t> scalars;
@@ -65,6 +65,10 @@ struct Recipe {
   std::vector<BagCheck> bag_checks;
   // The names of a text file's columns. If empty, its first line has them.
   std::vector<std::string> text_header;
+  // Without a label: the same for a file that lacks the label and the weight, and the columns that
+  // are only copied.
+  std::vector<std::string> unlabeled_text_header;
+  std::vector<size_t> kept;
 };
 
 }  // namespace tessera

@@ -15,6 +15,7 @@ namespace tessera {
 namespace {
 
 constexpr double kLargestFloat = std::numeric_limits<float>::max();
+constexpr size_t kMostItemsInCell = 1 << 22;
 
 bool AllHold(const NumberCheck& check, std::span<const double> numbers) {
   const double least = check.least;
@@ -87,8 +88,8 @@ void RowDecoder::Append(const DataFile& file, size_t block, std::span<const RowR
     RequireUnchanged(file, input);
   } catch (const std::bad_alloc&) {
     throw std::runtime_error(fmt::format("{}: ran out of memory while decoding.", file.path()));
-  } catch (const std::exception& error) {
-    throw std::runtime_error(fmt::format("{}: {}", file.path(), error.what()));
+  } catch (const std::exception&) {
+    RethrowWithPath(file.path());
   }
 }
 
@@ -108,7 +109,9 @@ void RowDecoder::Decode(const Task& task) {
             .found = std::to_string(ragged.cells),
             .expected = ragged.expected_cells});
   }
-  DecodeBounded(task, recipe_.label, 1, Fault::kLabel, rows.labels);
+  if (recipe_.label) {
+    DecodeBounded(task, *recipe_.label, 1, Fault::kLabel, rows.labels);
+  }
   if (recipe_.weight) {
     DecodeBounded(task, *recipe_.weight, kLargestFloat, Fault::kSampleWeight, rows.weights);
   }
@@ -124,6 +127,16 @@ void RowDecoder::ReadCells(const Task& task, size_t column, Cells& cells) const 
   task.selection.Read(column, cells);
   if (const std::string& separator = recipe_.columns[column].separator; !separator.empty()) {
     SplitText(cells, separator);
+  }
+  for (size_t row = 0; cells.items() > kMostItemsInCell && row < cells.rows; ++row) {
+    if (const size_t items = cells.FirstItem(row + 1) - cells.FirstItem(row);
+        items > kMostItemsInCell) {
+      throw std::runtime_error(fmt::format(
+          "{} {}, column \"{}\": the list has {} items, but may have at most {}. Shorten it, or "
+          "check the feature's separator.",
+          task.file.place_name(), task.selection.PlaceOf(row), recipe_.columns[column].name, items,
+          kMostItemsInCell));
+    }
   }
 }
 

@@ -147,7 +147,7 @@ void AppendGoodRows(const Recipe& recipe, const Rows& rows, RowRange range, Batc
 void AppendBadRow(const Recipe& recipe, const BadRow& bad, Batch& batch) {
   auto& raw = std::any_cast<RawBatch&>(batch.raw);
   if (batch.bad_rows++ == 0) {
-    batch.first_bad_row = Describe(bad);
+    batch.first_bad_row = recipe.label ? Describe(bad) : DescribeWithoutRemedy(bad);
   }
   raw.bad_rows.push_back(std::ssize(batch.labels));
   batch.labels.push_back(0);

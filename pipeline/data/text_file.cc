@@ -18,7 +18,7 @@ namespace {
 
 constexpr int64_t kDialectSampleBytes = 64 << 10;
 // Beyond this, a row is taken for the rest of the file behind a stray quote.
-constexpr int64_t kLongestRowBytes = 256 << 20;
+constexpr int64_t kLongestRowBytes = 64 << 20;
 
 void Check(const arrow::Status& status) {
   if (!status.ok()) {
@@ -47,6 +47,34 @@ std::vector<std::string> CellsOf(std::string_view row, char delimiter) {
     return arrow::Status::OK();
   }));
   return cells;
+}
+
+// Whether it has at least half of the names. One that could be a number tells nothing.
+bool IsHeader(const std::vector<std::string>& cells, const Recipe& recipe) {
+  const auto is_named = [&](const ColumnUse& use) {
+    return use.name.find_first_not_of("0123456789+-.") != std::string::npos &&
+           std::ranges::find(cells, use.name) != cells.end();
+  };
+  return 2 * std::ranges::count_if(recipe.columns, is_named) >= std::ssize(recipe.columns);
+}
+
+// Rows to be scored need not come in the layout that the job was trained on.
+const std::vector<std::string>& ColumnNames(const std::vector<std::string>& first_row,
+                                            const Recipe& recipe) {
+  if (recipe.text_header.empty() || (!recipe.label && IsHeader(first_row, recipe))) {
+    return first_row;
+  }
+  const bool is_unlabeled = first_row.size() == recipe.unlabeled_text_header.size();
+  return is_unlabeled ? recipe.unlabeled_text_header : recipe.text_header;
+}
+
+std::string_view RemedyForMissingColumn(const Recipe& recipe) {
+  if (!recipe.label) {
+    return "Name the file's columns in its first line, as the model's job named them.";
+  }
+  return recipe.text_header.empty() ? "Correct the name. The first line must be the header; if the "
+                                      "file has none, name its columns in data.columns."
+                                    : "Correct the name, or add it to data.columns.";
 }
 
 struct TextLayout {
@@ -173,12 +201,8 @@ class TextFile : public DataFile {
   // Finds the recipe's columns, and returns whether `first_row` is a header.
   bool MatchColumns(std::string_view first_row, const Recipe& recipe) {
     const std::vector<std::string> cells = CellsOf(first_row, layout_.delimiter);
-    const bool named_by_job = !recipe.text_header.empty();
-    const std::vector<std::string>& names = named_by_job ? recipe.text_header : cells;
-    const std::string_view remedy =
-        named_by_job ? "Correct the name, or add it to data.columns."
-                     : "Correct the name. The first line must be the header; if the file has "
-                       "none, name its columns in data.columns.";
+    const std::vector<std::string>& names = ColumnNames(cells, recipe);
+    const std::string_view remedy = RemedyForMissingColumn(recipe);
     layout_.width = static_cast<int32_t>(names.size());
     for (const ColumnUse& use : recipe.columns) {
       layout_.positions.push_back(static_cast<int32_t>(FindColumn(names, use, remedy)));

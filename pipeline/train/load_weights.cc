@@ -1,22 +1,42 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <map>
 #include <stdexcept>
 #include <string>
 
-#include "pipeline/train/row_chunks.h"
 #include "pipeline/train/weights_file.h"
+#include "serializer/export_writer.h"
+#include "serializer/safetensors.h"
 
 namespace tessera {
 namespace {
 
+struct StoredWeights {
+  int64_t offset = 0;
+  RowFormat format = RowFormat::kFp32;
+};
+
+RowFormat FormatOf(const TensorInfo& stored, const ShardedTensor& tensor,
+                   const std::string& quantization, const std::string& path) {
+  if (!stored.integers) return RowFormatOf(stored.dtype);
+  const RowFormat format = RowFormatNamed(quantization).value_or(RowFormat::kFp32);
+  if (stored.integers == IntegerType::kU8 && IsQuantized(format) && !tensor.table.empty()) {
+    return format;
+  }
+  throw std::runtime_error(
+      fmt::format("{}: tensor \"{}\" has the type {}, and only F32, F16, BF16 and the quantized "
+                  "tables of an export are read. Save it as floats.",
+                  path, stored.name, TypeNameOf(stored)));
+}
+
 // The file's tensor for each of the model's.
-std::vector<StoredTensor> Match(const ReadOnlyFile& file,
-                                const std::vector<ShardedTensor>& tensors) {
+std::vector<StoredWeights> Match(const ReadOnlyFile& file,
+                                 const std::vector<ShardedTensor>& tensors) {
   const std::string path = file.path().string();
-  std::map<std::string, StoredTensor> unused = ReadSafetensorsHeader(file);
+  auto [unused, metadata] = ReadSafetensorsContents(file);
   const std::string prefix = unused.contains("model." + tensors.back().info.name) ? "model." : "";
-  std::vector<StoredTensor> matches;
+  std::vector<StoredWeights> matches;
   for (const ShardedTensor& tensor : tensors) {
     const auto entry = unused.extract(prefix + tensor.info.name);
     if (entry.empty()) {
@@ -25,14 +45,18 @@ std::vector<StoredTensor> Match(const ReadOnlyFile& file,
           "under TorchRec's names; check the job's tables and layers.",
           path, tensor.info.name));
     }
-    if (entry.mapped().info.shape != tensor.info.shape) {
+    const TensorInfo& stored = entry.mapped().info;
+    const RowFormat format = FormatOf(stored, tensor, metadata[kQuantizationKey], path);
+    std::vector<int64_t> shape = tensor.info.shape;
+    if (IsQuantized(format)) shape.back() = RowBytes(format, tensor.info.columns);
+    if (stored.shape != shape) {
       throw std::runtime_error(fmt::format(
-          "{}: tensor \"{}\" has the shape {}, but the job's model needs {}. Give the job the "
+          "{}: tensor \"{}\" has the shape {}, but the job's model needs {}{}. Give the job the "
           "sizes that these weights were made with.",
-          path, entry.key(), FormatShape(entry.mapped().info.shape),
-          FormatShape(tensor.info.shape)));
+          path, entry.key(), FormatShape(stored.shape), FormatShape(shape),
+          IsQuantized(format) ? " in quantized bytes" : ""));
     }
-    matches.push_back(entry.mapped());
+    matches.push_back({entry.mapped().offset, format});
   }
   if (!unused.empty()) {
     throw std::runtime_error(
@@ -43,45 +67,52 @@ std::vector<StoredTensor> Match(const ReadOnlyFile& file,
   return matches;
 }
 
-template <typename Stored, typename Held>
-void LoadPart(const ReadOnlyFile& file, int64_t file_offset, const ShardedTensor& tensor,
-              const ShardedTensor::Part& part, Device& device, Stream& stream) {
-  const Tile& tile = part.tile;
-  std::vector<Stored> stored;
-  std::vector<Held> held;
-  for (int64_t first = 0; first < tile.rows(); first += RowsPerChunk(tensor)) {
-    const int64_t rows = std::min(RowsPerChunk(tensor), tile.rows() - first);
-    stored.resize(rows * tensor.columns());
-    held.resize(rows * tile.width());
-    file.Read(file_offset + (tile.row_begin + first) * tensor.columns() * sizeof(Stored),
-              std::as_writable_bytes(std::span(stored)));
-    for (int64_t row = 0; row < rows; ++row) {
-      const Stored* source = &stored[row * tensor.columns() + tile.column_begin];
-      std::transform(source, source + tile.width(), &held[row * tile.width()],
-                     [](Stored value) { return RoundNearest<Held>(ToFloat(value)); });
-    }
-    Held* target = static_cast<Held*>(part.data) + first * tile.width();
-    RunAndWait(device, stream, [&](StreamHandle handle) {
-      device.Copy(held.data(), target, held.size() * sizeof(Held), handle);
-    });
+// Turns whole stored rows into a tile's columns of them, in the tensor's type.
+void ConvertRows(const ReadOnlyFile& file, RowFormat format, std::span<const std::byte> rows,
+                 const StateTensor& tensor, const Tile& tile, std::vector<std::byte>& held) {
+  const RowFormat held_format = RowFormatOf(tensor.dtype);
+  const int64_t row_bytes = RowBytes(format, tensor.columns);
+  const int64_t held_row_bytes = RowBytes(held_format, tile.width());
+  const int64_t count = std::ssize(rows) / row_bytes;
+  held.resize(count * held_row_bytes);
+  std::vector<float> values(tensor.columns);
+  const auto wanted = std::span(values).subspan(tile.column_begin, tile.width());
+  for (int64_t row = 0; row < count; ++row) {
+    DecodeRow(format, &rows[row * row_bytes], values);
+    if (EncodeRow(held_format, wanted, &held[row * held_row_bytes])) continue;
+    throw std::runtime_error(
+        fmt::format("{}: tensor \"{}\" of init.weights holds a value that is not finite as {}. "
+                    "Correct it, or give a table a wider embedding.dtype.",
+                    file.path().string(), tensor.name, RowFormatName(held_format)));
   }
 }
 
 }  // namespace
 
 void LoadWeights(const std::filesystem::path& path, const std::vector<ShardedTensor>& tensors,
-                 Device& device, Stream& stream) {
+                 Device& device, Stream& stream, const std::function<void()>& beat) {
   const ReadOnlyFile file(path);
-  const std::vector<StoredTensor> matches = Match(file, tensors);
+  const std::vector<StoredWeights> matches = Match(file, tensors);
+  std::vector<std::byte> rows;
+  std::vector<std::byte> held;
   for (size_t index = 0; index < tensors.size(); ++index) {
-    const ShardedTensor& tensor = tensors[index];
-    for (const ShardedTensor::Part& part : tensor.parts) {
+    const StateTensor& tensor = tensors[index].info;
+    const auto [offset, format] = matches[index];
+    const int64_t row_bytes = RowBytes(format, tensor.columns);
+    const int64_t chunk_rows = ExportTensor{tensor}.RowsPerChunk();
+    for (const ShardedTensor::Part& part : tensors[index].parts) {
       if (part.data == nullptr) continue;
-      VisitDtype(matches[index].info.dtype, [&]<typename Stored>(Stored) {
-        VisitDtype(tensor.info.dtype, [&]<typename Held>(Held) {
-          LoadPart<Stored, Held>(file, matches[index].offset, tensor, part, device, stream);
+      auto* target = static_cast<std::byte*>(part.data);
+      for (int64_t first = part.tile.row_begin; first < part.tile.row_end; first += chunk_rows) {
+        rows.resize(std::min(chunk_rows, part.tile.row_end - first) * row_bytes);
+        file.Read(offset + first * row_bytes, rows);
+        ConvertRows(file, format, rows, tensor, part.tile, held);
+        RunAndWait(device, stream, [&](StreamHandle handle) {
+          device.Copy(held.data(), target, held.size(), handle);
         });
-      });
+        target += held.size();
+        beat();
+      }
     }
   }
 }

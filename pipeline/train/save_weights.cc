@@ -1,19 +1,16 @@
-#include <cmath>
+#include <algorithm>
 #include <cstring>
-#include <functional>
 #include <optional>
-#include <stdexcept>
-#include <string>
 
-#include "pipeline/train/row_chunks.h"
 #include "pipeline/train/weights_file.h"
+#include "proto/job_schema.h"
+#include "serializer/export_folder.h"
+#include "serializer/export_writer.h"
 
 namespace tessera {
 namespace {
 
 constexpr int kWriter = 0;
-// The version of the export's layout, kept in the file's metadata.
-constexpr const char* kExportFormat = "1";
 
 // Brings whole rows of a tensor to the writer.
 class RowGatherer {
@@ -23,7 +20,7 @@ class RowGatherer {
 
   // Every rank calls it. The result is valid until the next call, and empty but on the writer.
   std::span<const std::byte> Gather(const ShardedTensor& tensor, int64_t begin, int64_t end) {
-    const std::vector<ShardedTensor::Part> pieces = PiecesOf(tensor, begin, end);
+    const std::vector<Slice> pieces = PiecesOf(tensor, begin, end);
     const int64_t element_bytes = SizeOf(tensor.info.dtype);
     std::vector<int64_t> bytes_of_rank(group_.size());
     for (const auto& [tile, data] : pieces) {
@@ -38,31 +35,35 @@ class RowGatherer {
     std::vector<int64_t> sent_bytes(group_.size());
     sent_bytes[kWriter] = std::ssize(own_);
     if (!is_writer) bytes_of_rank.assign(group_.size(), 0);
-    received_.resize(is_writer ? (end - begin) * tensor.columns() * element_bytes : 0);
+    received_.resize(is_writer ? (end - begin) * tensor.info.columns * element_bytes : 0);
     group_.AllToAll({own_.data(), sent_bytes}, {received_.data(), bytes_of_rank}, nullptr);
     if (!is_writer || pieces.size() == 1) return received_;
-    Assemble(pieces, begin, tensor.columns(), element_bytes);
+    Assemble(pieces, begin, tensor.info.columns, element_bytes);
     return rows_;
   }
 
  private:
-  std::vector<ShardedTensor::Part> PiecesOf(const ShardedTensor& tensor, int64_t begin,
-                                            int64_t end) const {
-    std::vector<ShardedTensor::Part> pieces;
-    if (tensor.replicated && group_.rank() != kWriter) return pieces;
-    for (const auto& [tile, data] : tensor.parts) {
+  struct Slice {
+    Tile tile;
+    const void* data = nullptr;
+  };
+
+  static std::vector<Slice> PiecesOf(const ShardedTensor& tensor, int64_t begin, int64_t end) {
+    std::vector<Slice> pieces;
+    for (const ShardedTensor::Part& part : tensor.parts) {
+      const Tile& tile = part.tile;
       Tile piece = tile;
       piece.row_begin = std::max(tile.row_begin, begin);
       piece.row_end = std::min(tile.row_end, end);
       if (piece.empty()) continue;
       const int64_t skipped = (piece.row_begin - tile.row_begin) * tile.width();
-      auto* bytes = static_cast<std::byte*>(data);
+      const auto* bytes = static_cast<const std::byte*>(part.data);
       pieces.push_back({piece, bytes ? bytes + skipped * SizeOf(tensor.info.dtype) : nullptr});
     }
     return pieces;
   }
 
-  void Download(const std::vector<ShardedTensor::Part>& pieces, int64_t element_bytes) {
+  void Download(const std::vector<Slice>& pieces, int64_t element_bytes) {
     RunAndWait(device_, stream_, [&](StreamHandle handle) {
       std::byte* target = own_.data();
       for (const auto& [tile, data] : pieces) {
@@ -74,7 +75,7 @@ class RowGatherer {
     });
   }
 
-  void Assemble(const std::vector<ShardedTensor::Part>& pieces, int64_t first_row, int64_t columns,
+  void Assemble(const std::vector<Slice>& pieces, int64_t first_row, int64_t columns,
                 int64_t element_bytes) {
     rows_.resize(received_.size());
     const std::byte* source = received_.data();
@@ -95,54 +96,59 @@ class RowGatherer {
   std::vector<std::byte> rows_;
 };
 
-void RequireFinite(const TensorInfo& tensor, std::span<const std::byte> bytes) {
-  const bool is_finite = VisitDtype(tensor.dtype, [&]<typename T>(T) {
-    const std::span values(reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T));
-    return std::ranges::all_of(values, [](T value) { return std::isfinite(ToFloat(value)); });
-  });
-  if (is_finite) return;
-  throw std::runtime_error("tensor \"" + tensor.name +
-                           "\" holds a value that is not finite, so the model was not exported. "
-                           "Lower the learning rate, or check init.weights.");
+ExportTensor ExportTensorOf(const ShardedTensor& tensor) {
+  return {tensor.info, tensor.table};
 }
 
-std::string HeaderOf(const std::vector<ShardedTensor>& tensors) {
-  std::vector<TensorInfo> infos;
-  infos.reserve(tensors.size());
+// Leaves the parts that this rank must know of: all of one copy on the writer, and elsewhere at
+// least its own of that copy.
+void KeepOneCopy(ShardedTensor& tensor, const Topology& topology) {
+  using enum ShardedTensor::Spread;
+  const bool is_spare = tensor.spread == kCopied
+                            ? topology.rank != kWriter
+                            : tensor.spread == kTiled && topology.replica != topology.first_replica;
+  if (is_spare) tensor.parts.clear();
+}
+
+ExportContents ContentsOf(const ExportRequest& request, const std::vector<ShardedTensor>& tensors) {
+  ExportContents contents = {request.job, request.model, request.job_id, request.step};
   for (const ShardedTensor& tensor : tensors) {
-    infos.push_back(tensor.info);
+    contents.tensors.push_back(ExportTensorOf(tensor));
   }
-  return SafetensorsHeader(infos, {{"format", "pt"}, {"tessera_export_format", kExportFormat}});
+  for (const std::string& file : VocabularyFilesOf(request.job)) {
+    const uint64_t checksum = request.vocabulary_checksums.at(contents.vocabularies.size());
+    contents.vocabularies.push_back({file, file, checksum});
+  }
+  return contents;
 }
 
 }  // namespace
 
-void SaveWeights(const std::filesystem::path& path, std::vector<ShardedTensor> tensors,
-                 const Topology& topology, Device& device, Stream& stream, Communicator& everyone) {
+void SaveExport(const std::filesystem::path& folder, std::vector<ShardedTensor> tensors,
+                const ExportRequest& request, const Topology& topology, Device& device,
+                Stream& stream, Communicator& everyone, const std::function<void()>& beat) {
   for (ShardedTensor& tensor : tensors) {
-    for (auto& [tile, data] : tensor.parts) {
-      tile.rank = topology.first_replica[tile.rank];
-      if (tile.rank != topology.rank) data = nullptr;
-    }
+    KeepOneCopy(tensor, topology);
   }
-  std::ranges::stable_sort(tensors, std::greater(),
-                           [](const ShardedTensor& tensor) { return SizeOf(tensor.info.dtype); });
-  std::optional<AtomicFile> file;
-  if (everyone.rank() == kWriter) {
-    std::filesystem::create_directories(path.parent_path());
-    const std::string header = HeaderOf(tensors);
-    file.emplace(path).Append(std::as_bytes(std::span(header)));
-  }
+  std::ranges::sort(tensors, &ExportTensor::ComesBefore, ExportTensorOf);
+  std::optional<ExportFolderSink> sink;
+  std::optional<ExportWriter> writer;
+  if (everyone.rank() == kWriter)
+    writer.emplace(ContentsOf(request, tensors), sink.emplace(folder));
+
   RowGatherer gatherer(device, stream, everyone);
   for (const ShardedTensor& tensor : tensors) {
-    for (int64_t begin = 0; begin < tensor.rows(); begin += RowsPerChunk(tensor)) {
-      const int64_t end = std::min(begin + RowsPerChunk(tensor), tensor.rows());
+    const int64_t chunk_rows = ExportTensorOf(tensor).RowsPerChunk();
+    for (int64_t begin = 0; begin < tensor.info.rows; begin += chunk_rows) {
+      const int64_t end = std::min(begin + chunk_rows, tensor.info.rows);
       const std::span<const std::byte> rows = gatherer.Gather(tensor, begin, end);
-      RequireFinite(tensor.info, rows);
-      if (file) file->Append(rows);
+      if (writer) writer->Append(RowFormatOf(tensor.info.dtype), rows);
+      beat();
     }
   }
-  if (file) file->Commit();
+  if (!writer) return;
+  writer->Finish();
+  sink->Keep();
 }
 
 }  // namespace tessera

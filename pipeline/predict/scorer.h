@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "pipeline/data/batch.h"
+#include "pipeline/device/buffer.h"
+#include "pipeline/model/model.h"
+#include "pipeline/predict/exported_model.h"
+#include "pipeline/predict/stored_tables.h"
+
+namespace tessera {
+
+// An export's forward pass. The dense layers are the trainer's own, and run on `device`. The tables
+// stay in their file, so they need fit no memory.
+class Scorer {
+ public:
+  Scorer(const ExportedModel& model, Device& device, int64_t max_rows, int threads);
+
+  // The logits of a batch that has rows, until the next call.
+  std::span<const float> Score(const Batch& batch);
+
+ private:
+  Device& device_;
+  StoredTables tables_;
+  Parameters parameters_;
+  std::unique_ptr<Model> model_;
+  int64_t dense_columns_;
+  int64_t pooled_columns_;  // With the model's leading ones.
+  int64_t pooled_stride_;
+  StagedBuffer dense_;
+  StagedBuffer pooled_;
+  Buffer logits_;
+  std::unique_ptr<Stream> stream_;  // Last, so that its work ends first.
+};
+
+}  // namespace tessera
