@@ -3,14 +3,13 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from tests.bench.processes import Command, run_together
 from tests.bench.workloads import DENSE_INPUTS, Workload
 from tests.reference import model, tensor_file
 from tests.reference.job import Job
-from tests.reference.samples import Bags, Samples
+from tests.reference.samples import read_tsv
 
 SYNTH_SEPARATOR = "|"
 SYNTH_TIMEOUT = 3600
@@ -48,31 +47,6 @@ def synthesize(tessera: Path, workload: Workload, folder: Path, file_format: str
     return folder / f"train.{file_format}"
 
 
-def _numbers(cells: tuple[str, ...], dtype: type) -> torch.Tensor:
-    text = SYNTH_SEPARATOR.join(filter(None, cells))
-    return torch.from_numpy(np.fromstring(text, dtype=dtype, sep=SYNTH_SEPARATOR))
-
-
-def read_tsv(path: Path, job: Job) -> Samples:
-    with path.open() as file:
-        lines = (line.rstrip("\n").split("\t") for line in file)
-        names = next(lines)
-        columns = dict(zip(names, zip(*lines, strict=True), strict=True))
-
-    bags = {}
-    for feature in job.features:
-        cells, weights = columns[feature.name], columns.get(f"{feature.name}_weight")
-        lengths = [cell.count(SYNTH_SEPARATOR) + 1 if cell else 0 for cell in cells]
-        bags[feature.name] = Bags(
-            offsets=torch.tensor([0, *lengths]).cumsum(0),
-            ids=_numbers(cells, np.int64),
-            weights=_numbers(weights, np.float32) if weights else None,
-        )
-    labels = _numbers(columns["label"], np.float32)
-    dense = torch.stack([_numbers(columns[name], np.float32) for name in job.dense_columns], dim=1)
-    return Samples(labels, torch.ones_like(labels), dense, bags)
-
-
 def write_initial_weights(path: Path, job: Job) -> None:
     generator = torch.Generator().manual_seed(0)
     weights = model.random_dense_weights(job, generator)
@@ -98,6 +72,6 @@ def prepare(tessera: Path, workload: Workload, folder: Path, for_peers: bool) ->
     write_initial_weights(inputs.weights, job)
     if for_peers:
         text = synthesize(tessera, workload, folder, "tsv")
-        torch.save(read_tsv(text, job), inputs.samples)
+        torch.save(read_tsv(text, job, SYNTH_SEPARATOR), inputs.samples)
         text.unlink()
     return inputs

@@ -1,5 +1,6 @@
 """Jobs that both the end-to-end tests and the GPU bundle's check run."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -80,6 +81,35 @@ def semi_sync(job: Job, start_batch: int = 0, stash_gradients: bool = False) -> 
     return scheduled(job, pipeline="semi_sync", **settings)
 
 
+def with_sharded_dense(job: Job, unit_size: int = 400) -> Job:
+    """By default the small layers share units, and the first top layer has its own."""
+    return scheduled(job, dense="sharded", dense_unit_size=unit_size)
+
+
+def _with_tables(job: Job, change: Callable[[Table], Table]) -> Job:
+    features = [replace(each, table=change(each.table)) for each in job.features]
+    return replace(job, features=tuple(features))
+
+
+def with_large_tables(job: Job, rows: int = 3000) -> Job:
+    """A step changes few rows of them. A data-parallel table stays small, as it would be."""
+
+    def grown(table: Table) -> Table:
+        return table if table.sharding == "data_parallel" else replace(table, rows=rows)
+
+    return _with_tables(job, grown)
+
+
+def resharded(job: Job, shift: int) -> Job:
+    """Gives each table the sharding that comes `shift` places after its own."""
+
+    def moved(table: Table) -> Table:
+        index = SHARDINGS.index(table.sharding) + shift
+        return replace(table, sharding=SHARDINGS[index % len(SHARDINGS)])
+
+    return _with_tables(job, moved)
+
+
 def with_moment_scaling(job: Job, scale: float | None = None) -> Job:
     return replace(job, sparse=replace(job.sparse, moment_scaling=True, moment_scale=scale))
 
@@ -93,5 +123,5 @@ def in_bf16(job: Job) -> Job:
 
 
 def with_half_tables(job: Job, dtype: str) -> Job:
-    features = [replace(each, table=replace(each.table, dtype=dtype)) for each in job.features]
-    return replace(job, features=tuple(features), sparse=SPARSE_FOR_16_BITS)
+    job = _with_tables(job, lambda table: replace(table, dtype=dtype))
+    return replace(job, sparse=SPARSE_FOR_16_BITS)

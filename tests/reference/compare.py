@@ -60,6 +60,13 @@ def compare_float32(
     return deviations
 
 
+def compare_scores(found: Tensor, exact_logits: Tensor, rounded_logits: Tensor) -> Deviation:
+    """Scores are probabilities. Their spread takes the place of what training moved."""
+    exact, rounded = exact_logits.detach().sigmoid(), rounded_logits.detach().sigmoid()
+    allowed = float32_allowance(exact, rounded, _largest(exact))
+    return Deviation("scores", _largest(found - exact), allowed, _largest(exact - exact.mean()))
+
+
 def distance(left: Weights, right: Weights, names: list[str]) -> float:
     """The root mean square of the differences in the named tensors."""
     differences = [(left[name].double() - right[name].double()).flatten() for name in names]

@@ -90,6 +90,8 @@ class Parallel:
     pipeline: str = "sparse_dist"
     start_batch: int = 0
     stash_gradients: bool = False
+    dense: str = "replicated"
+    dense_unit_size: int = 0
 
     def settings(self) -> dict[str, Any]:
         """Defaults are left out of the job file, so that Tessera's own apply."""

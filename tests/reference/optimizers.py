@@ -20,6 +20,12 @@ class TableUpdate(Protocol):
     def __call__(self, rows: Tensor) -> None:
         """Applies a table's `.grad`, given the distinct rows that the batch named."""
 
+    def save(self) -> dict[str, Tensor]:
+        """The state under PyTorch's names, each in the table's shape, and Adam's `step`."""
+
+    def load(self, saved: dict[str, Tensor]) -> None:
+        """Takes what `save` gave, whatever slices of columns it had."""
+
 
 def dense_optimizer(spec: Optimizer, parameters: list[Tensor]) -> torch.optim.Optimizer:
     lr = spec.lr or (0.001 if spec.kind == "adam" else 0.01)
@@ -44,6 +50,13 @@ class WholeTable:
     def __call__(self, rows: Tensor) -> None:
         self.optimizer.step()
 
+    def save(self) -> dict[str, Tensor]:
+        return {"sum": self.state[0]} if self.state else {}
+
+    def load(self, saved: dict[str, Tensor]) -> None:
+        for sums in self.state:
+            sums.copy_(saved["sum"])
+
 
 class RowwiseAdagrad:
     """One accumulator for each row of each slice of columns."""
@@ -62,6 +75,16 @@ class RowwiseAdagrad:
             sums[rows] += gradient.square().mean(dim=1, keepdim=True)
             rate = self.settings["lr"] / (sums[rows].sqrt() + self.settings["eps"])
             self.table[part] -= rate * gradient
+
+    def save(self) -> dict[str, Tensor]:
+        spread = torch.empty_like(self.table)
+        for columns, sums in self.sums.items():
+            spread[:, columns] = sums
+        return {"sum": spread}
+
+    def load(self, saved: dict[str, Tensor]) -> None:
+        for columns, sums in self.sums.items():
+            sums.copy_(saved["sum"][:, columns].mean(dim=1, keepdim=True))
 
 
 class LazyAdam:
@@ -85,6 +108,15 @@ class LazyAdam:
         first = self.first[rows] / (1 - beta1**self.step)
         second = self.second[rows] / (1 - beta2**self.step)
         self.table[rows] -= self.settings["lr"] * first / (second.sqrt() + self.settings["eps"])
+
+    def save(self) -> dict[str, Tensor]:
+        step = self.table.new_tensor(self.step)
+        return {"exp_avg": self.first, "exp_avg_sq": self.second, "step": step}
+
+    def load(self, saved: dict[str, Tensor]) -> None:
+        self.first.copy_(saved["exp_avg"])
+        self.second.copy_(saved["exp_avg_sq"])
+        self.step = int(saved["step"])
 
 
 def table_update(

@@ -36,18 +36,18 @@ def _xxhash() -> ctypes.CDLL:
     return library
 
 
-def _xxh3(data: bytes) -> Hashed:
+def xxh3(data: bytes) -> Hashed:
     return Hashed(_xxhash().XXH3_64bits(data, len(data)))
 
 
 def _token(value: Any) -> Hashed:
-    return value if isinstance(value, Hashed) else _xxh3(str(value).encode())
+    return value if isinstance(value, Hashed) else xxh3(str(value).encode())
 
 
 def _cross(bags: list[list[Item]]) -> list[Item]:
     tokens = [[_token(item.value) for item in bag] for bag in bags]
     layout = struct.Struct(f"<{len(bags)}Q")
-    return [Item(_xxh3(layout.pack(*each))) for each in itertools.product(*tokens)]
+    return [Item(xxh3(layout.pack(*each))) for each in itertools.product(*tokens)]
 
 
 def _convert(kind: str, settings: Spec, value: Any) -> Any:

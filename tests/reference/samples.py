@@ -100,3 +100,28 @@ def write_tsv(path: Path, job: Job, samples: Samples) -> None:
             columns[f"{name}_age"] = _list_cells(bags.ages, bags.offsets)
     lines = [tuple(columns), *zip(*columns.values(), strict=True)]
     path.write_text("".join("\t".join(line) + "\n" for line in lines))
+
+
+def read_tsv(path: Path, job: Job, separator: str = LIST_SEPARATOR) -> Samples:
+    """Reads labels, dense features, ids and the ids' weights."""
+    with path.open() as file:
+        lines = (line.rstrip("\n").split("\t") for line in file)
+        names = next(lines)
+        columns = dict(zip(names, zip(*lines, strict=True), strict=True))
+
+    def numbers(name: str, dtype: type = np.float32) -> torch.Tensor:
+        text = separator.join(filter(None, columns[name]))
+        return torch.from_numpy(np.fromstring(text, dtype=dtype, sep=separator))
+
+    bags = {}
+    for feature in job.features:
+        lengths = [cell.count(separator) + 1 if cell else 0 for cell in columns[feature.name]]
+        weights = f"{feature.name}_weight"
+        bags[feature.name] = Bags(
+            offsets=torch.tensor([0, *lengths]).cumsum(0),
+            ids=numbers(feature.name, np.int64),
+            weights=numbers(weights) if weights in columns else None,
+        )
+    labels = numbers("label")
+    dense = torch.stack([numbers(name) for name in job.dense_columns], dim=1)
+    return Samples(labels, torch.ones_like(labels), dense, bags)

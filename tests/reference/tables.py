@@ -52,5 +52,17 @@ class TableCopies:
             for state in states:
                 state.copy_(average)
 
+    def optimizer_state(self) -> dict[str, Tensor]:
+        """The copies' average."""
+        saved = [update.save() for update in self._updates]
+        return {name: torch.stack([each[name] for each in saved]).mean(dim=0) for name in saved[0]}
+
+    def adopt(self, earlier: "TableCopies") -> None:
+        """Copy for copy if there are as many, and else each takes the average."""
+        is_paired = len(earlier.copies) == len(self.copies)
+        for index, (copy, update) in enumerate(zip(self.copies, self._updates, strict=True)):
+            copy.copy_(earlier.copies[index] if is_paired else earlier.average())
+            update.load(earlier._updates[index].save() if is_paired else earlier.optimizer_state())
+
     def _stored(self, values: Tensor) -> Tensor:
         return values.to(self._storage or values.dtype).to(values.dtype)

@@ -1,7 +1,9 @@
 """Trains a job in one process, with whole tables, at a chosen precision."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -68,6 +70,34 @@ class Trainer:
         averages = {table.key: copies.average() for table, copies in self._tables.items()}
         return self._dense | averages
 
+    @property
+    def optimizer_state(self) -> dict[str, dict[str, Tensor]]:
+        """By the parameters' keys. Row-wise state is spread over its columns."""
+        dense = {key: self._dense_optimizer.state[value] for key, value in self._dense.items()}
+        return dense | {table.key: each.optimizer_state() for table, each in self._tables.items()}
+
+    def warm_started(
+        self, job: Job, slices: ColumnSlices, replica_ranks: Sequence[Sequence[int]]
+    ) -> "Trainer":
+        """One at step 0, with this one's weights and optimizer state on another plan."""
+        weights = {key: value.detach() for key, value in self.weights.items()}
+        later = Trainer(job, weights, self.dtype, slices, replica_ranks)
+        later.margin = self.margin
+        later._dense_optimizer.load_state_dict(copy.deepcopy(self._dense_optimizer.state_dict()))
+        for mine, theirs in zip(self._tables.values(), later._tables.values(), strict=True):
+            theirs.adopt(mine)
+        return later
+
+    def resumed(
+        self, job: Job, slices: ColumnSlices, replica_ranks: Sequence[Sequence[int]]
+    ) -> "Trainer":
+        """One that also has this one's step, and what semi_sync holds back."""
+        later = self.warm_started(job, slices, replica_ranks)
+        later.losses, later._stashed = list(self.losses), dict(self._stashed)
+        tables = {table.name: table for table in job.tables}
+        later._stale = {tables[table.name]: stale for table, stale in self._stale.items()}
+        return later
+
     def _relu(self, x: Tensor) -> Tensor:
         self.margin = min(self.margin, x.detach().abs().min().item())
         return torch.relu(x)
@@ -114,7 +144,7 @@ class Trainer:
         pooled = []
         for feature in self.job.features_by_table:
             in_each = [
-                model.pool(feature, copy, bags[feature.name]) for copy in seen[feature.table]
+                model.pool(feature, each, bags[feature.name]) for each in seen[feature.table]
             ]
             copies = self._tables[feature.table].copy_of(replicas)
             pooled.append(torch.stack(in_each)[copies, torch.arange(len(copies))])
@@ -155,6 +185,7 @@ class Trainer:
             tensor.grad, self._stashed[name] = self._stashed.get(name), tensor.grad
 
     def train(self, samples: Samples) -> "Trainer":
-        for batch in samples.batches(self.job.batch_size, self.job.steps):
+        batches = samples.batches(self.job.batch_size, self.job.steps)
+        for batch in islice(batches, len(self.losses), None):
             self.step(batch)
         return self
