@@ -56,4 +56,20 @@ JobSchema SchemaOf(const v1::JobSpec& job) {
   return schema;
 }
 
+std::vector<std::string> VocabularyFilesOf(const v1::JobSpec& job) {
+  std::vector<std::string> files;
+  const auto add = [&files](const v1::Transform& transform) {
+    if (transform.has_vocabulary()) files.push_back(transform.vocabulary().file());
+  };
+  for (const v1::PostprocSpec& module : job.postproc()) {
+    add(module.transform());
+  }
+  for (const v1::FeatureSpec& feature : job.features()) {
+    for (const v1::Transform& transform : feature.transforms()) {
+      add(transform);
+    }
+  }
+  return files;
+}
+
 }  // namespace tessera

@@ -38,4 +38,7 @@ struct JobSchema {
 // `job` must be normalized: each feature has one column and names its table.
 JobSchema SchemaOf(const v1::JobSpec& job);
 
+// The files of all `vocabulary` transforms, in `postproc` and then in `features`, repeats included.
+std::vector<std::string> VocabularyFilesOf(const v1::JobSpec& job);
+
 }  // namespace tessera

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "proto/job_spec.pb.h"
 
@@ -13,5 +14,11 @@ namespace tessera {
 // them.
 std::string WhyNotResumable(const v1::JobSpec& saved, const v1::JobSpec& job,
                             const std::string& path);
+
+// The same message, for differences that were found in the files.
+std::string CannotResume(const std::string& path, std::vector<std::string> differences);
+
+// As a job file has it, such as "rowwise_adagrad".
+std::string OptimizerName(const v1::OptimizerSpec& optimizer);
 
 }  // namespace tessera

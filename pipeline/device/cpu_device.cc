@@ -1,5 +1,6 @@
 #include "pipeline/device/cpu_device.h"
 
+#include <omp.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -92,7 +93,20 @@ std::unique_ptr<StreamClock> CpuDevice::NewClock() {
 }
 
 void CpuDevice::Copy(const void* source, void* target, size_t bytes, StreamHandle /*stream*/) {
-  if (bytes > 0) std::memcpy(target, source, bytes);
+  // One core cannot keep the memory busy. Shares stay large, since memcpy then bypasses the cache.
+  constexpr size_t kLeastShare = 8 << 20;
+  const int shares = static_cast<int>(std::min<size_t>(bytes / kLeastShare, omp_get_max_threads()));
+  if (shares < 2) {
+    if (bytes > 0) std::memcpy(target, source, bytes);
+    return;
+  }
+#pragma omp parallel for
+  for (int share = 0; share < shares; ++share) {
+    const size_t begin = bytes * share / shares;
+    const size_t end = bytes * (share + 1) / shares;
+    std::memcpy(static_cast<char*>(target) + begin, static_cast<const char*>(source) + begin,
+                end - begin);
+  }
 }
 
 void CpuDevice::Zero(void* data, size_t bytes, StreamHandle /*stream*/) {

@@ -84,6 +84,9 @@ void LocalTables::Initialize(StreamHandle stream) {
   views_.Upload(stream);
   // The gaps between gradients are reduced too.
   device_.Zero(replicated_gradients_.data(), replicated_gradients_.size_bytes(), stream);
+}
+
+void LocalTables::Draw(StreamHandle stream) {
   for (size_t index = 0; index < tile_count_; ++index) {
     const int64_t table_rows = route_.tiling.tables[route_.local_tiles[index].table].rows;
     const auto bound = static_cast<float>(1 / std::sqrt(static_cast<double>(table_rows)));

@@ -18,9 +18,11 @@ class LocalTables {
 
   LocalTables(Device& device, const Route& route, OptimizerKind optimizer, uint64_t seed);
 
-  // Comes before any other use. Weights are uniform within 1 / sqrt(the table's rows), as in
-  // TorchRec, and the same under every tiling.
+  // Comes before any other use, and leaves weights and state undefined.
   void Initialize(StreamHandle stream);
+  // Weights are uniform within 1 / sqrt(the table's rows), as in TorchRec, and the same under every
+  // tiling. The state is zero.
+  void Draw(StreamHandle stream);
 
   // One for each of Route::local_tiles.
   Mirrored<TileView> tiles() const { return views_.mirrored<TileView>(0, tile_count_); }

@@ -19,27 +19,26 @@ ReplicaSync::ReplicaSync(Device& device, const LocalTables& tables, OptimizerKin
       optimizer_(optimizer),
       peers_(peers),
       union_(device, tiles_, peers),
-      set_bytes_(device.kernels().RowSetBytes(tiles_)),
-      touched_(device, set_bytes_),
-      touched_copy_(device, set_bytes_),
+      touched_(device, tiles_),
+      touched_copy_(device, tiles_),
       lists_(device),
       packed_(device),
       workspace_(device),
       squares_(device, 2 * sizeof(float)) {}
 
 void ReplicaSync::Initialize(StreamHandle stream) {
-  device_.Zero(touched_.data(), set_bytes_, stream);
+  touched_.Initialize(stream);
 }
 
 void ReplicaSync::NoteUpdate(const Lookup& lookup, StreamHandle stream) {
-  device_.kernels().AddLookupRows(lookup, touched_.data(), stream);
+  touched_.AddLookup(lookup, stream);
 }
 
-void ReplicaSync::Sync(int64_t step, Stream& stream) {
+std::vector<RowList> ReplicaSync::Sync(int64_t step, Stream& stream) {
   // The step itself is not part of the sync's time.
   RunAndWait(device_, stream, [](StreamHandle) {});
   const auto start = std::chrono::steady_clock::now();
-  const std::vector<RowList> lists = union_.Find(touched_.data(), optimizer_, stream);
+  std::vector<RowList> lists = union_.Find(touched_, optimizer_, stream);
   stats_.squared_drift = 0;
   stats_.squared_average = 0;
   for (const Portion& portion : Divide(lists, optimizer_)) {
@@ -48,9 +47,7 @@ void ReplicaSync::Sync(int64_t step, Stream& stream) {
     stats_.squared_drift += squares_.host<float>()[0];
     stats_.squared_average += squares_.host<float>()[1];
   }
-  stream.Run([this](StreamHandle handle) {
-    device_.kernels().ClearRows(tiles_, touched_.data(), handle);
-  });
+  stream.Run([this](StreamHandle handle) { touched_.Clear(handle); });
 
   ++stats_.syncs;
   stats_.bytes += union_.sent_bytes();
@@ -58,15 +55,11 @@ void ReplicaSync::Sync(int64_t step, Stream& stream) {
     stats_.rows += list.count;
   }
   stats_.seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return lists;
 }
 
 void ReplicaSync::WithAverage(int64_t step, Stream& stream, const std::function<void()>& look) {
-  // On a copy, or the peers' rows would sway which tiles the next sync takes whole.
-  stream.Run([this](StreamHandle handle) {
-    device_.Copy(touched_.data(), touched_copy_.data(), set_bytes_, handle);
-  });
-  const std::vector<Portion> portions =
-      Divide(union_.Find(touched_copy_.data(), kWeightsOnly, stream), kWeightsOnly);
+  const std::vector<Portion> portions = Divide(PeekAtUnion(kWeightsOnly, stream), kWeightsOnly);
   std::vector<std::vector<float>> kept;
   for (const Portion& portion : portions) {
     Average(portion, kWeightsOnly, step, kept.emplace_back(portion.floats).data(), stream);
@@ -75,6 +68,22 @@ void ReplicaSync::WithAverage(int64_t step, Stream& stream, const std::function<
   for (size_t index = 0; index < portions.size(); ++index) {
     Restore(portions[index], kept[index].data(), stream);
   }
+}
+
+std::vector<RowSelection> ReplicaSync::FindDifferences(Stream& stream) {
+  std::vector<RowSelection> differences(tiles_.size);
+  for (const RowList& list : PeekAtUnion(optimizer_, stream)) {
+    RowSelection& selection = differences[list.tile];
+    selection.is_whole = list.rows == nullptr;
+    if (!selection.is_whole) selection.rows = DownloadRows(list, device_, stream);
+  }
+  return differences;
+}
+
+// On a copy, or the peers' rows would sway which tiles the next sync takes whole.
+std::vector<RowList> ReplicaSync::PeekAtUnion(OptimizerKind optimizer, Stream& stream) {
+  stream.Run([this](StreamHandle handle) { touched_copy_.CopyFrom(touched_, handle); });
+  return union_.Find(touched_copy_, optimizer, stream);
 }
 
 std::vector<ReplicaSync::Portion> ReplicaSync::Divide(const std::vector<RowList>& lists,

@@ -36,14 +36,21 @@ class ReplicaSync {
   // Goes with every update.
   void NoteUpdate(const Lookup& lookup, StreamHandle stream);
 
-  // Averages weights and optimizer state. `step` keys the rounding of half tables.
-  void Sync(int64_t step, Stream& stream);
+  // Averages weights and optimizer state. `step` keys the rounding of half tables. Returns the
+  // rows, as RowUnion::Find does.
+  std::vector<RowList> Sync(int64_t step, Stream& stream);
 
   // Calls `look` while the tiles hold the average of the replicas' weights, and then puts back
   // every bit. Meanwhile the rows that differ wait in the host's memory.
   void WithAverage(int64_t step, Stream& stream, const std::function<void()>& look);
 
-  const SyncStats& stats() const { return stats_; }
+  // For each tile, rows outside which all replicas are equal.
+  std::vector<RowSelection> FindDifferences(Stream& stream);
+
+  // What a checkpoint keeps: the rows that this replica has updated since the last sync, and the
+  // sums so far.
+  RowSet& touched() { return touched_; }
+  SyncStats& stats() { return stats_; }
 
  private:
   // As much as passes through the packed buffer at once.
@@ -52,6 +59,8 @@ class ReplicaSync {
     int64_t floats = 0;
   };
 
+  // As RowUnion::Find, but the next sync is none the wiser.
+  std::vector<RowList> PeekAtUnion(OptimizerKind optimizer, Stream& stream);
   std::vector<Portion> Divide(const std::vector<RowList>& lists, OptimizerKind optimizer) const;
   PackedRows Stage(const Portion& portion, OptimizerKind optimizer);
   // Copies the rows' own values to `kept` first, unless it is null.
@@ -64,9 +73,8 @@ class ReplicaSync {
   OptimizerKind optimizer_;
   ReplicaPeers peers_;
   RowUnion union_;
-  size_t set_bytes_;
-  Buffer touched_;
-  Buffer touched_copy_;
+  RowSet touched_;
+  RowSet touched_copy_;
   StagedBuffer lists_;
   Buffer packed_;
   Buffer workspace_;

@@ -31,14 +31,12 @@ RowUnion::RowUnion(Device& device, Mirrored<TileView> tiles, ReplicaPeers peers)
     : device_(device),
       tiles_(tiles),
       peers_(peers),
-      counts_(device, tiles.size * sizeof(int64_t)),
-      lists_(device),
       sent_(device),
       received_(device),
       union_(device) {}
 
-std::vector<RowList> RowUnion::Find(void* row_set, OptimizerKind optimizer, Stream& stream) {
-  const std::vector<Counts> counts = ShareCounts(Count(row_set, stream));
+std::vector<RowList> RowUnion::Find(RowSet& row_set, OptimizerKind optimizer, Stream& stream) {
+  const std::vector<Counts> counts = ShareCounts(row_set.Count(stream));
   std::vector<RowList> lists;
   std::vector<int32_t> listed;
   for (int32_t index = 0; index < tiles_.size; ++index) {
@@ -62,25 +60,13 @@ std::vector<RowList> RowUnion::Find(void* row_set, OptimizerKind optimizer, Stre
   if (listed.empty()) return lists;
 
   ShareRows(listed, counts, row_set, stream);
-  const Counts united = Count(row_set, stream);
+  const Counts united = row_set.Count(stream);
   union_.Reserve(TotalOf(listed, united) * kIdBytes);
   std::vector<RowList> found;
   PlaceLists(listed, united, union_.data<int64_t>(), found);
-  const Mirrored<RowList> staged = Stage(found);
-  RunAndWait(device_, stream, [&](StreamHandle handle) {
-    lists_.Upload(handle);
-    device_.kernels().ListRows(tiles_, staged, row_set, handle);
-  });
+  row_set.FillLists(found, stream);
   lists.insert(lists.end(), found.begin(), found.end());
   return lists;
-}
-
-RowUnion::Counts RowUnion::Count(void* row_set, Stream& stream) {
-  RunAndWait(device_, stream, [&](StreamHandle handle) {
-    device_.kernels().CountRows(tiles_, row_set, counts_.device<int64_t>(), handle);
-    counts_.Download(handle);
-  });
-  return {counts_.host<int64_t>(), counts_.host<int64_t>() + tiles_.size};
 }
 
 std::vector<RowUnion::Counts> RowUnion::ShareCounts(const Counts& own) {
@@ -101,7 +87,7 @@ std::vector<RowUnion::Counts> RowUnion::ShareCounts(const Counts& own) {
 }
 
 void RowUnion::ShareRows(const std::vector<int32_t>& tiles, const std::vector<Counts>& counts,
-                         void* row_set, Stream& stream) {
+                         RowSet& row_set, Stream& stream) {
   const int own = peers_.device->rank();
   const int peers = peers_.device->size();
   std::vector<int64_t> sent_bytes(peers);
@@ -116,33 +102,21 @@ void RowUnion::ShareRows(const std::vector<int32_t>& tiles, const std::vector<Co
   sent_.Reserve(sent_bytes_ * (peers - 1));
   received_.Reserve(all_received_bytes);
 
-  // This rank's lists, and then those that arrive.
-  std::vector<RowList> lists;
-  PlaceLists(tiles, counts[own], sent_.data<int64_t>(), lists);
+  std::vector<RowList> leaving;
+  PlaceLists(tiles, counts[own], sent_.data<int64_t>(), leaving);
+  row_set.FillLists(leaving, stream);
+  std::vector<RowList> arriving;
   auto* next = received_.data<int64_t>();
   for (int peer = 0; peer < peers; ++peer) {
-    if (peer != own) next = PlaceLists(tiles, counts[peer], next, lists);
+    if (peer != own) next = PlaceLists(tiles, counts[peer], next, arriving);
   }
-  const Mirrored<RowList> all = Stage(lists);
-  const auto own_count = static_cast<int32_t>(tiles.size());
-  const Mirrored<RowList> own_lists = {all.host, all.device, own_count};
-  const Mirrored<RowList> arriving = {all.host + own_count, all.device + own_count,
-                                      all.size - own_count};
   RunAndWait(device_, stream, [&](StreamHandle handle) {
-    lists_.Upload(handle);
-    device_.kernels().ListRows(tiles_, own_lists, row_set, handle);
     for (int copy = 1; copy < peers - 1; ++copy) {
       device_.Copy(sent_.data(), sent_.data(copy * sent_bytes_), sent_bytes_, handle);
     }
     peers_.device->AllToAll({sent_.data(), sent_bytes}, {received_.data(), received_bytes}, handle);
-    device_.kernels().AddRows(tiles_, arriving, row_set, handle);
   });
-}
-
-Mirrored<RowList> RowUnion::Stage(const std::vector<RowList>& lists) {
-  lists_.Resize(lists.size() * sizeof(RowList));
-  std::ranges::copy(lists, lists_.host<RowList>());
-  return lists_.mirrored<RowList>(0, lists.size());
+  row_set.AddLists(arriving, stream);
 }
 
 }  // namespace tessera

@@ -5,6 +5,7 @@
 
 #include "pipeline/comm/communicator.h"
 #include "pipeline/device/buffer.h"
+#include "pipeline/embedding/row_set.h"
 
 namespace tessera {
 
@@ -23,7 +24,7 @@ class RowUnion {
   // All peers call it, and get the same lists, which are valid until the next call. A tile is
   // listed whole where that moves fewer bytes, if a row takes its weights and `optimizer`'s state.
   // It waits for `stream`, and adds the peers' rows to `row_set`.
-  std::vector<RowList> Find(void* row_set, OptimizerKind optimizer, Stream& stream);
+  std::vector<RowList> Find(RowSet& row_set, OptimizerKind optimizer, Stream& stream);
 
   // What the last call sent to each peer.
   int64_t sent_bytes() const { return sent_bytes_; }
@@ -31,18 +32,13 @@ class RowUnion {
  private:
   using Counts = std::vector<int64_t>;  // For each tile.
 
-  Counts Count(void* row_set, Stream& stream);
   std::vector<Counts> ShareCounts(const Counts& own);
   void ShareRows(const std::vector<int32_t>& tiles, const std::vector<Counts>& counts,
-                 void* row_set, Stream& stream);
-  // Valid until the next call.
-  Mirrored<RowList> Stage(const std::vector<RowList>& lists);
+                 RowSet& row_set, Stream& stream);
 
   Device& device_;
   Mirrored<TileView> tiles_;
   ReplicaPeers peers_;
-  StagedBuffer counts_;
-  StagedBuffer lists_;
   Buffer sent_;
   Buffer received_;
   Buffer union_;

@@ -23,41 +23,48 @@ BatchLoader::BatchLoader(BatchSource source, const Shard& shard, const Topology&
                          Communicator& host_group)
     : source_(std::move(source)),
       group_(host_group),
-      sizes_(shard.routes_sent_ahead(), topology, host_group) {}
+      sizes_(shard.routes_sent_ahead(), topology, host_group),
+      step_(source_.first_step),
+      bad_rows_in_pass_(source_.bad_rows_before) {}
 
 bool BatchLoader::Read(BatchSlot& slot) {
-  if (step_ == source_.steps) return false;
+  if (step_ - (source_.runs_past_end ? 1 : 0) == source_.end_step) return false;
   slot.step = step_++;
   source_.read(slot.batch);
   return true;
 }
 
 bool BatchLoader::Prepare(BatchSlot& slot) {
+  if (has_ended_) return false;
   source_.preprocess(slot.batch);
   for (RoutedBatch& part : slot.sent_ahead()) {
     part.Pack(slot.batch.sparse);
   }
-  const BatchNote own = {ShareOf(slot.batch), source_.wishes()};
+  const BatchNote own = {ShareOf(slot.batch), source_.wishes(slot.step)};
+  const std::span<const BatchNote> notes = sizes_.Trade(own, slot.sent_ahead());
   slot.totals = {};
-  slot.sync_schedule = own.wishes.sync_schedule;
-  for (const BatchNote& note : sizes_.Trade(own, slot.sent_ahead())) {
-    if (note.wishes.stop != 0) return false;
-    slot.totals += note.share;
-    if (note.wishes.sync_schedule.revision > slot.sync_schedule.revision) {
-      slot.sync_schedule = note.wishes.sync_schedule;
-    }
+  slot.wishes = own.wishes;
+  for (int rank = 0; rank < group_.size(); ++rank) {
+    if (rank == group_.rank()) slot.first_sample = slot.totals.samples;
+    slot.totals += notes[rank].share;
+    slot.wishes.Merge(notes[rank].wishes);
   }
-  CountBadRows(slot);
+  has_ended_ = slot.wishes.stop != 0 || slot.step == source_.end_step;
+  slot.is_past_end = has_ended_;
+  if (has_ended_ && !source_.runs_past_end) return false;
+  if (!has_ended_) CountBadRows(slot);
   sizes_.Describe(slot.sent_ahead());
   slot.dense.Fill(slot.batch, slot.totals.weight);
   return true;
 }
 
 // Every rank throws the same error, so the job fails with it whichever rank is heard first.
-void BatchLoader::CountBadRows(const BatchSlot& slot) {
+void BatchLoader::CountBadRows(BatchSlot& slot) {
   if (slot.step % source_.steps_per_pass == 0) bad_rows_in_pass_ = 0;
   bad_rows_in_pass_ += slot.totals.bad_rows;
-  if (bad_rows_in_pass_ <= source_.max_bad_rows) return;
+  slot.bad_rows_in_pass = bad_rows_in_pass_;
+  // A job that resumes with a lower limit may be past it already.
+  if (slot.totals.bad_rows == 0 || bad_rows_in_pass_ <= source_.max_bad_rows) return;
   const std::vector<std::string> reports =
       AllGather(group_, slot.batch.bad_rows > 0 ? slot.batch.first_bad_row : "");
   std::string message = *std::ranges::find_if_not(reports, &std::string::empty);

@@ -14,10 +14,14 @@ namespace tessera {
 struct BatchSource {
   std::function<void(Batch&)> read;  // This rank's share of the next step.
   std::function<void(Batch&)> preprocess;
-  int64_t steps = 0;
+  int64_t first_step = 0;
+  int64_t end_step = 0;
+  // Whether one more batch follows the last, also after a stop; see BatchSlot::is_past_end.
+  bool runs_past_end = false;
   int64_t steps_per_pass = 1;
-  int64_t max_bad_rows = 0;  // In one pass, over all ranks.
-  std::function<Wishes()> wishes;
+  int64_t max_bad_rows = 0;     // In one pass, over all ranks.
+  int64_t bad_rows_before = 0;  // In the pass of `first_step`.
+  std::function<Wishes(int64_t step)> wishes;
 };
 
 // The first stage, all on the host. Its two halves may run on different threads, each over the
@@ -37,13 +41,14 @@ class BatchLoader {
   bool Prepare(BatchSlot& slot);
 
  private:
-  void CountBadRows(const BatchSlot& slot);
+  void CountBadRows(BatchSlot& slot);
 
   BatchSource source_;
   Communicator& group_;
   SizeExchange sizes_;
-  int64_t step_ = 0;
-  int64_t bad_rows_in_pass_ = 0;
+  int64_t step_;
+  int64_t bad_rows_in_pass_;
+  bool has_ended_ = false;
 };
 
 }  // namespace tessera

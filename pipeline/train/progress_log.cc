@@ -1,7 +1,7 @@
 #include "pipeline/train/progress_log.h"
 
-#include <cerrno>
-#include <system_error>
+#include <array>
+#include <utility>
 
 namespace tessera {
 namespace {
@@ -9,8 +9,10 @@ namespace {
 constexpr std::chrono::milliseconds kReportInterval(50);
 // "Recent" is about the last fifty steps.
 constexpr double kFade = 0.98;
-// Enough to tell any two floats apart.
-constexpr int kFloatDigits = 9;
+
+constexpr std::array kCounters = {std::pair("bad_rows", &BatchTotals::bad_rows),
+                                  std::pair("dropped_ids", &BatchTotals::dropped_ids),
+                                  std::pair("wrapped_ids", &BatchTotals::wrapped_ids)};
 
 double Seconds(std::chrono::duration<double> duration) {
   return duration.count();
@@ -18,25 +20,28 @@ double Seconds(std::chrono::duration<double> duration) {
 
 }  // namespace
 
-ProgressLog::ProgressLog(const v1::Assignment& assignment, JobControl& control)
-    : control_(control) {
-  if (assignment.rank() == 0) {
-    steps_path_ = std::filesystem::path(assignment.out_dir()) / "steps.csv";
-  }
+ProgressLog::ProgressLog(JobControl& control) : control_(control) {
   SetPhase(v1::Progress::STARTING);
 }
 
-void ProgressLog::StartTraining(int64_t total_steps) {
-  if (!steps_path_.empty()) {
-    steps_file_.open(steps_path_);
-    if (!steps_file_) {
-      throw std::system_error(errno, std::generic_category(),
-                              "cannot create " + steps_path_.string());
-    }
-    // A later failure to write this log is no reason to lose the training.
-    steps_file_.precision(kFloatDigits);
-    steps_file_ << "step,samples,loss,seconds\n";
+void ProgressLog::Restore(const v1::TrainingRecord& record) {
+  progress_ = record.progress();
+  progress_.clear_samples_per_second();
+  seconds_before_ = record.training_seconds();
+  totals_.samples = progress_.samples();
+  for (const auto& [name, count] : kCounters) {
+    if (progress_.counters().contains(name)) totals_.*count = progress_.counters().at(name);
   }
+}
+
+void ProgressLog::Save(v1::TrainingRecord& record) const {
+  *record.mutable_progress() = progress_;
+  record.set_training_seconds(seconds_before_ + Seconds(Clock::now() - started_));
+}
+
+void ProgressLog::StartTraining(int64_t total_steps, const std::filesystem::path& job_folder,
+                                FolderLease* lease) {
+  if (lease != nullptr) steps_file_.emplace(job_folder, *lease, progress_.step());
   progress_.set_total_steps(total_steps);
   started_ = Clock::now();
   SetPhase(v1::Progress::TRAINING);
@@ -61,16 +66,19 @@ void ProgressLog::AddStep(const BatchTotals& batch, float loss) {
   progress_.set_samples(totals_.samples);
   progress_.set_loss(recent_loss_ / recent_steps_);
   progress_.set_samples_per_second(recent_samples_ / recent_seconds_);
-  if (steps_file_.is_open()) {
-    steps_file_ << progress_.step() << ',' << totals_.samples << ',' << loss << ','
-                << Seconds(now - started_) << '\n';
+  if (steps_file_) {
+    steps_file_->Add(progress_.step(), totals_.samples, loss,
+                     seconds_before_ + Seconds(now - started_));
   }
   if (now - last_report_ >= kReportInterval) Report(now);
 }
 
 void ProgressLog::SetSyncs(int64_t batch, const SyncSchedule& schedule, const SyncStats& stats) {
   v1::SyncProgress& sync = *progress_.mutable_sync();
-  if (schedule.revision != sync.schedule().revision()) sync.set_schedule_since_batch(batch);
+  if (schedule.revision != sync.schedule().revision()) {
+    sync.set_schedule_since_batch(batch);
+    last_report_ = {};  // The coordinator records the change, and should hear of it at once.
+  }
   sync.mutable_schedule()->set_revision(schedule.revision);
   sync.mutable_schedule()->set_interval_batches(schedule.interval);
   sync.set_syncs(stats.syncs);
@@ -87,13 +95,16 @@ void ProgressLog::SetEvaluation(const std::map<std::string, double>& metrics) {
   progress_.set_eval_step(progress_.step());
 }
 
+void ProgressLog::SetCheckpoints(const v1::CheckpointProgress& checkpoints) {
+  *progress_.mutable_checkpoints() = checkpoints;
+  Report(Clock::now());
+}
+
 void ProgressLog::Report(Clock::time_point now) {
-  for (const auto& [name, count] :
-       {std::pair("bad_rows", totals_.bad_rows), std::pair("dropped_ids", totals_.dropped_ids),
-        std::pair("wrapped_ids", totals_.wrapped_ids)}) {
-    if (count > 0) (*progress_.mutable_counters())[name] = count;
+  for (const auto& [name, count] : kCounters) {
+    if (totals_.*count > 0) (*progress_.mutable_counters())[name] = totals_.*count;
   }
-  steps_file_.flush();
+  if (steps_file_) steps_file_->Flush();
   control_.Report(progress_);
   last_report_ = now;
 }

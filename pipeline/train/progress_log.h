@@ -3,13 +3,14 @@
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
-#include <fstream>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "pipeline/train/batch_slot.h"
 #include "pipeline/train/run_job.h"
-#include "proto/assignment.pb.h"
+#include "pipeline/train/steps_file.h"
+#include "proto/checkpoint.pb.h"
 
 namespace tessera {
 
@@ -17,17 +18,24 @@ namespace tessera {
 // each step to `steps.csv`.
 class ProgressLog {
  public:
-  ProgressLog(const v1::Assignment& assignment, JobControl& control);
+  explicit ProgressLog(JobControl& control);
 
   const v1::Progress& progress() const { return progress_; }
 
-  // Starts the clock of `steps.csv`.
-  void StartTraining(int64_t total_steps);
+  // Takes up the figures of a checkpoint, or gives them to one.
+  void Restore(const v1::TrainingRecord& record);
+  void Save(v1::TrainingRecord& record) const;
+
+  void SetOrigin(const v1::Origin& origin) { *progress_.mutable_origin() = origin; }
+  // Starts the clock of `steps.csv`. `lease` is null on all ranks but 0.
+  void StartTraining(int64_t total_steps, const std::filesystem::path& job_folder,
+                     FolderLease* lease);
   void SetPhase(v1::Progress::Phase phase);
   void AddStep(const BatchTotals& batch, float loss);
   // `batch` is the latest, and had this schedule.
   void SetSyncs(int64_t batch, const SyncSchedule& schedule, const SyncStats& stats);
   void SetEvaluation(const std::map<std::string, double>& metrics);
+  void SetCheckpoints(const v1::CheckpointProgress& checkpoints);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -35,10 +43,10 @@ class ProgressLog {
   void Report(Clock::time_point now);
 
   JobControl& control_;
-  std::filesystem::path steps_path_;  // Empty on other ranks.
-  std::ofstream steps_file_;
+  std::optional<StepsFile> steps_file_;
   v1::Progress progress_;
   BatchTotals totals_;
+  double seconds_before_ = 0;  // Of earlier attempts.
   Clock::time_point started_;
   Clock::time_point last_step_;
   Clock::time_point last_report_;

@@ -74,6 +74,7 @@ v1::Progress RunJob(const v1::Assignment& assignment, const WorkerResources& res
   std::unique_ptr<Backend> backend;
   std::optional<RankTrainer> trainer;
   try {
+    control.Beat("connect");
     backend = Connect(assignment, config, resources);
     trainer.emplace(assignment, config, *backend, ReaderThreads(resources), control);
     v1::Progress result = trainer->Run();

@@ -6,23 +6,15 @@
 #include <stdexcept>
 #include <vector>
 
-#include "serializer/file.h"
-
 namespace tessera {
 
-void RequireSharedFolder(const std::filesystem::path& folder, const std::string& attempt,
+void RequireSharedFolder(const std::filesystem::path& folder, const std::filesystem::path& scratch,
                          Communicator& host_group) {
-  const std::filesystem::path marker = folder / (".attempt-" + attempt);
-  if (host_group.rank() == 0) {
-    std::filesystem::create_directories(folder);
-    AtomicFile(marker).Commit();
-  }
-  // Nobody looks before the marker is there, since NFS remembers that a name was missing.
+  // Nobody looks before it is there, since NFS remembers that a name was missing.
   AllGather(host_group, "");
   std::error_code ignored;
   const std::vector<std::string> sightings =
-      AllGather(host_group, std::filesystem::exists(marker, ignored) ? "seen" : "");
-  if (host_group.rank() == 0) std::filesystem::remove(marker);
+      AllGather(host_group, std::filesystem::exists(scratch, ignored) ? "seen" : "");
   const auto blind = std::ranges::find(sightings, "");
   if (blind == sightings.end()) return;
   throw std::runtime_error(

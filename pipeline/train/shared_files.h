@@ -11,8 +11,8 @@
 
 namespace tessera {
 
-// Rank 0 creates the folder if need be. `attempt` is unique to this attempt at the job.
-void RequireSharedFolder(const std::filesystem::path& folder, const std::string& attempt,
+// Rank 0 has made `scratch`, in the job's folder, for this attempt alone.
+void RequireSharedFolder(const std::filesystem::path& folder, const std::filesystem::path& scratch,
                          Communicator& host_group);
 
 // `field` is the job's field that lists the data.

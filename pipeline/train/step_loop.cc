@@ -34,10 +34,12 @@ bool StepLoop::Step() {
     stages_.SendIds(*slot, pass_);
     sent_.push_back(slot);
   }
-  if (sent_.empty()) {
+  if (sent_.empty() || sent_.front()->is_past_end) {
     Drain();
+    if (!sent_.empty()) sent_.front()->sorted->Synchronize();
     return false;
   }
+  wishes_ = sent_.front()->wishes;
   if (pass_ == Pass::kTrain) {
     stages_.Train(*sent_.front(), sent_.size() > 1 ? sent_[1] : nullptr);
   } else {
@@ -49,8 +51,13 @@ bool StepLoop::Step() {
   return true;
 }
 
+const BatchSlot* StepLoop::looked_up_early() const {
+  return !sent_.empty() && sent_.front()->is_looked_up_early ? sent_.front() : nullptr;
+}
+
 BatchSlot* StepLoop::NextPrepared() {
   if (is_stopped_) return nullptr;
+  stages_.beat()("wait for data");
   BatchSlot* slot = feeder_.Next();
   is_stopped_ = slot != nullptr && schedule_.prepares_in_step && !loader_.Prepare(*slot);
   return is_stopped_ ? nullptr : slot;

@@ -40,6 +40,11 @@ class StepLoop {
   // Finishes the batches whose computation has started. Later ones stay in flight.
   void Drain() { FinishAllBut(0); }
 
+  // What the ranks agreed on with the latest batch to start.
+  const Wishes& wishes() const { return wishes_; }
+  // The batch after that one, if it has been looked up already.
+  const BatchSlot* looked_up_early() const;
+
  private:
   BatchSlot* NextPrepared();
   void FinishAllBut(size_t count);
@@ -51,6 +56,7 @@ class StepLoop {
   // Oldest first.
   std::vector<BatchSlot*> sent_;
   std::vector<BatchSlot*> computing_;
+  Wishes wishes_;
   BatchLoader loader_;
   bool is_stopped_ = false;
   Feeder feeder_;

@@ -17,6 +17,7 @@ Topology::Topology(int own_rank, const std::vector<std::vector<int>>& replicas)
     place = static_cast<int>(own - ranks.begin());
   }
   for (const std::vector<int>& ranks : replicas) {
+    if (ranks == replica) replica_index = replica_count();
     peers.push_back(ranks.at(place));
   }
 }

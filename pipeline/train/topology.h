@@ -11,6 +11,7 @@ struct Topology {
 
   int rank = 0;
   int place = 0;                   // Within its replica, which is its rank in the tiling.
+  int replica_index = 0;           // Which copy of the tables it has a part of.
   std::vector<int> everyone;       // 0, 1, 2 and so on.
   std::vector<int> replica;        // The ranks that hold this copy of the tables, by place.
   std::vector<int> peers;          // The ranks that have this place, one from each replica.

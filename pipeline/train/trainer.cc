@@ -10,9 +10,11 @@
 #include <stdexcept>
 
 #include "pipeline/data/postproc.h"
+#include "pipeline/train/checkpoint/start.h"
 #include "pipeline/train/metrics.h"
 #include "pipeline/train/shared_files.h"
 #include "pipeline/train/weights_file.h"
+#include "proto/job_schema.h"
 
 namespace tessera {
 
@@ -25,56 +27,79 @@ RankTrainer::RankTrainer(const v1::Assignment& assignment, const JobConfig& conf
       groups_(backend.groups()),
       reader_threads_(reader_threads),
       control_(control),
-      log_(assignment, control),
+      log_(control),
       train_data_(OpenSplit(Split::kTrain)),
       eval_data_(job_.data().eval().empty() ? std::nullopt
                                             : std::optional(OpenSplit(Split::kEval))),
-      shard_(device_, config, groups_.peers),
+      shard_(device_, config, groups_.peers, groups_.dense),
       schedule_(ScheduleFor(config.pipeline, device_)),
       train_slots_(NewBatchSlots(schedule_.slots(), device_, shard_, config)),
       eval_slots_(NewBatchSlots(eval_data_ ? schedule_.slots() : 0, device_, shard_, config)),
-      stages_(device_, groups_, config, shard_) {}
+      stages_(device_, groups_, config, shard_,
+              [&control](const char* stage) { control.Beat(stage); }),
+      sync_timeline_(assignment) {}
 
 v1::Progress RankTrainer::Run() {
   const std::filesystem::path folder = assignment_.out_dir();
-  RequireSharedFolder(folder, fmt::format("{}-{}", assignment_.job_id(), assignment_.generation()),
-                      *groups_.control);
-  Stream& stream = stages_.compute_stream();
-  shard_.Initialize(device_, config_.seed, stream);
-  if (!job_.init().weights().empty()) {
-    LoadWeights(job_.init().weights(), shard_.StateDict(), device_, stream);
+  if (config_.topology.rank == 0) {
+    if (!assignment_.read_roots().empty()) CheckNotRedirected(folder);
+    lease_.emplace(folder, assignment_.job_id(), assignment_.generation());
   }
+  RequireSharedFolder(
+      folder, FolderLease::ScratchOf(folder, assignment_.job_id(), assignment_.generation()),
+      *groups_.control);
+  Start({assignment_, config_, device_, groups_, shard_, stages_, lease_ ? &*lease_ : nullptr});
   if (!Train()) return log_.progress();
 
-  shard_.WithWholeModel(log_.progress().step(), stream, [&] {
+  shard_.WithWholeModel(log_.progress().step(), stages_.compute_stream(), [this] {
     // The export comes first, so that a fault in the held-out data costs no training.
-    if (job_.export_().enabled()) {
-      log_.SetPhase(v1::Progress::EXPORTING);
-      SaveWeights(folder / "export" / "model.safetensors", shard_.StateDict(), config_.topology,
-                  device_, stream, *groups_.control);
-    }
+    if (job_.export_().enabled()) Export();
     if (Evaluate()) log_.SetPhase(v1::Progress::FINISHED);
   });
   return log_.progress();
 }
 
-Wishes RankTrainer::OwnWishes() const {
-  const v1::SyncSchedule requested = control_.RequestedSyncSchedule();
-  const int64_t interval = requested.revision() > 0 ? requested.interval_batches()
-                                                    : job_.parallel().sync_interval_batches();
-  return {.stop = control_.StopRequested(), .sync_schedule = {requested.revision(), interval}};
+void RankTrainer::Start(const TrainerParts& parts) {
+  log_.SetPhase(v1::Progress::RESTORING);
+  description_ = DescribeJob(parts, train_data_);
+  const StartingPoint start = RestoreOrInitialize(parts, description_, TotalSteps());
+  if (start.checkpoint) {
+    v1::TrainingRecord record = start.record;
+    sync_timeline_.Resume(record);
+    log_.Restore(record);
+    bad_rows_in_pass_ = record.bad_rows_in_pass();
+  }
+  log_.SetOrigin(start.record.progress().origin());
+  log_.StartTraining(TotalSteps(), assignment_.out_dir(), parts.lease);
+  log_.SetCheckpoints(checkpointer_.emplace(parts, control_, start.checkpoint).progress());
+}
+
+Wishes RankTrainer::OwnWishes(Pass pass, int64_t batch) {
+  if (pass == Pass::kScore) return {.stop = control_.StopRequested()};
+  return {.stop = control_.StopRequested(),
+          .sync_schedule = sync_timeline_.At(batch, control_.RequestedSyncSchedule()),
+          .checkpoint = checkpointer_->Wish()};
 }
 
 Dataset RankTrainer::OpenSplit(Split split) {
-  Dataset dataset(job_, split);
+  control_.Beat("open data");
+  const AllowedRoots roots({assignment_.read_roots().begin(), assignment_.read_roots().end()});
+  for (const std::string& file : VocabularyFilesOf(job_)) {
+    roots.CheckPath(file);
+  }
+  Dataset dataset(job_, split, {}, roots);
   RequireSameRows(dataset.rows(), split == Split::kTrain ? "data.train" : "data.eval",
                   *groups_.control);
   return dataset;
 }
 
-BatchLoader RankTrainer::NewLoader(const Dataset& dataset, Pass pass, int64_t steps) {
+BatchLoader RankTrainer::NewLoader(const Dataset& dataset, Pass pass, int64_t first_step,
+                                   int64_t end_step) {
+  const bool runs_past_end =
+      pass == Pass::kTrain && config_.pipeline.kind == PipelineKind::kSemiSync;
   const ReadPlan plan = {.batch_size = config_.batch_size,
-                         .end_step = steps,
+                         .first_step = first_step,
+                         .end_step = end_step + (runs_past_end ? 1 : 0),
                          .rank = config_.topology.rank,
                          .world_size = config_.topology.world_size(),
                          .shuffle = pass == Pass::kTrain && job_.data().shuffle(),
@@ -82,12 +107,16 @@ BatchLoader RankTrainer::NewLoader(const Dataset& dataset, Pass pass, int64_t st
                          .threads = reader_threads_};
   const auto reader = std::make_shared<BatchReader>(dataset, plan);
   const auto postproc = std::make_shared<Postproc>(dataset);
-  const BatchSource source = {.read = [reader](Batch& batch) { reader->Next(batch); },
-                              .preprocess = [postproc](Batch& batch) { postproc->Run(batch); },
-                              .steps = steps,
-                              .steps_per_pass = StepsPerPass(dataset),
-                              .max_bad_rows = job_.data().max_bad_rows(),
-                              .wishes = [this] { return OwnWishes(); }};
+  const BatchSource source = {
+      .read = [reader](Batch& batch) { reader->Next(batch); },
+      .preprocess = [postproc](Batch& batch) { postproc->Run(batch); },
+      .first_step = first_step,
+      .end_step = end_step,
+      .runs_past_end = runs_past_end,
+      .steps_per_pass = StepsPerPass(dataset),
+      .max_bad_rows = job_.data().max_bad_rows(),
+      .bad_rows_before = bad_rows_in_pass_,
+      .wishes = [this, pass](int64_t batch) { return OwnWishes(pass, batch); }};
   return {source, shard_, config_.topology,
           pass == Pass::kTrain ? *groups_.sizes : *groups_.control};
 }
@@ -101,7 +130,7 @@ int64_t RankTrainer::TotalSteps() const {
   int64_t steps = 0;
   if (train.epochs() == 0 ||
       __builtin_mul_overflow(train.epochs(), StepsPerPass(train_data_), &steps)) {
-    steps = std::numeric_limits<int64_t>::max();
+    steps = std::numeric_limits<int64_t>::max() - 1;  // One more batch may be read.
   }
   return train.max_steps() > 0 ? std::min(steps, train.max_steps()) : steps;
 }
@@ -114,8 +143,9 @@ void RankTrainer::FinishTrainingStep(const BatchSlot& slot) {
                     "features with log1p or standardize.",
                     std::isnan(loss) ? "NaN" : "infinite", slot.step + 1));
   }
-  if (shard_.sync) log_.SetSyncs(slot.step, slot.sync_schedule, shard_.sync->stats());
+  if (shard_.sync) log_.SetSyncs(slot.step, slot.wishes.sync_schedule, shard_.sync->stats());
   log_.AddStep(slot.totals, loss);
+  bad_rows_in_pass_ = slot.bad_rows_in_pass;
   if (slot.step + 1 == std::min(config_.trace_steps, TotalSteps())) {
     const int rank = config_.topology.rank;
     const std::filesystem::path folder = assignment_.out_dir();
@@ -124,19 +154,59 @@ void RankTrainer::FinishTrainingStep(const BatchSlot& slot) {
 }
 
 bool RankTrainer::Train() {
+  const int64_t first_step = log_.progress().step();
   const int64_t total_steps = TotalSteps();
-  const int64_t eval_every = job_.train().eval_every_steps();
-  log_.StartTraining(total_steps);
-  StepLoop loop(stages_, Pass::kTrain, schedule_, NewLoader(train_data_, Pass::kTrain, total_steps),
-                train_slots_, [this](const BatchSlot& slot) { FinishTrainingStep(slot); });
-  for (int64_t step = 1; loop.Step(); ++step) {
-    if (!eval_data_ || eval_every == 0 || step % eval_every != 0 || step == total_steps) continue;
-    loop.Drain();
-    // A stop that cuts this short reaches training's own loader within a few steps.
-    shard_.WithWholeModel(step, stages_.compute_stream(), [this] { Evaluate(); });
-    log_.SetPhase(v1::Progress::TRAINING);
+  const int64_t eval_every = eval_data_ ? job_.train().eval_every_steps() : 0;
+  StepLoop loop(stages_, Pass::kTrain, schedule_,
+                NewLoader(train_data_, Pass::kTrain, first_step, total_steps), train_slots_,
+                [this](const BatchSlot& slot) { FinishTrainingStep(slot); });
+  for (int64_t step = first_step + 1; loop.Step(); ++step) {
+    PollCheckpoints();
+    if (step == total_steps) continue;
+    if (eval_every > 0 && step % eval_every == 0) {
+      loop.Drain();
+      // A stop that cuts this short reaches training's own loader within a few steps.
+      shard_.WithWholeModel(step, stages_.compute_stream(), [this] { Evaluate(); });
+      log_.SetPhase(v1::Progress::TRAINING);
+    }
+    if (checkpointer_->IsDue(step, loop.wishes())) {
+      loop.Drain();
+      checkpointer_->Save(BeginCheckpoint(loop));
+      log_.SetCheckpoints(checkpointer_->progress());
+      log_.SetPhase(v1::Progress::TRAINING);
+    }
   }
+  checkpointer_->SaveAtEnd(BeginCheckpoint(loop));
+  log_.SetCheckpoints(checkpointer_->progress());
   return log_.progress().step() == total_steps;
+}
+
+SavePoint RankTrainer::BeginCheckpoint(const StepLoop& loop) {
+  log_.SetPhase(v1::Progress::CHECKPOINTING);
+  SavePoint point = {description_, loop.looked_up_early()};
+  log_.Save(point.record);
+  point.record.set_bad_rows_in_pass(bad_rows_in_pass_);
+  return point;
+}
+
+void RankTrainer::PollCheckpoints() {
+  if (checkpointer_->Poll()) log_.SetCheckpoints(checkpointer_->progress());
+}
+
+void RankTrainer::Export() {
+  constexpr char kFolder[] = "export";
+  log_.SetPhase(v1::Progress::EXPORTING);
+  if (lease_ && !assignment_.read_roots().empty()) CheckNotRedirected(assignment_.out_dir());
+  const std::filesystem::path scratch =
+      FolderLease::ScratchOf(assignment_.out_dir(), assignment_.job_id(), assignment_.generation());
+  ExportRequest request = {job_, description_.model(), log_.progress().step(),
+                           assignment_.job_id()};
+  for (const v1::InputDigest& vocabulary : description_.vocabularies()) {
+    request.vocabulary_checksums.push_back(vocabulary.checksum());
+  }
+  SaveExport(scratch / kFolder, shard_.StateDict(), request, config_.topology, device_,
+             stages_.compute_stream(), *groups_.control, [this] { control_.Beat("export"); });
+  if (lease_) lease_->Publish(kFolder);
 }
 
 bool RankTrainer::Evaluate() {
@@ -144,11 +214,12 @@ bool RankTrainer::Evaluate() {
   log_.SetPhase(v1::Progress::EVALUATING);
   const int64_t steps = StepsPerPass(*eval_data_);
   BinaryMetrics metrics;
-  const auto add_scores = [&metrics](const BatchSlot& slot) {
+  const auto add_scores = [this, &metrics](const BatchSlot& slot) {
     const Batch& batch = slot.batch;
     metrics.Add({slot.results.data<float>(), batch.labels.size()}, batch.labels, batch.weights);
+    PollCheckpoints();
   };
-  StepLoop loop(stages_, Pass::kScore, schedule_, NewLoader(*eval_data_, Pass::kScore, steps),
+  StepLoop loop(stages_, Pass::kScore, schedule_, NewLoader(*eval_data_, Pass::kScore, 0, steps),
                 eval_slots_, add_scores);
   int64_t steps_done = 0;
   while (loop.Step()) {

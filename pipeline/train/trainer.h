@@ -6,15 +6,18 @@
 #include "pipeline/data/dataset.h"
 #include "pipeline/train/backend.h"
 #include "pipeline/train/batch_slot.h"
+#include "pipeline/train/checkpoint/checkpointer.h"
 #include "pipeline/train/progress_log.h"
 #include "pipeline/train/run_job.h"
 #include "pipeline/train/shard.h"
 #include "pipeline/train/stages.h"
 #include "pipeline/train/step_loop.h"
+#include "pipeline/train/sync_timeline.h"
 
 namespace tessera {
 
-// One rank's run of a job, from initial weights to export. All arguments outlive it.
+// One rank's run of a job, from initial weights or a checkpoint to export. All arguments outlive
+// it.
 class RankTrainer {
  public:
   // Allocates all that does not depend on the ids.
@@ -26,14 +29,18 @@ class RankTrainer {
 
  private:
   Dataset OpenSplit(Split split);
-  BatchLoader NewLoader(const Dataset& dataset, Pass pass, int64_t steps);
+  BatchLoader NewLoader(const Dataset& dataset, Pass pass, int64_t first_step, int64_t end_step);
   int64_t StepsPerPass(const Dataset& dataset) const;
   int64_t TotalSteps() const;
-  Wishes OwnWishes() const;
+  Wishes OwnWishes(Pass pass, int64_t batch);
+  void Start(const TrainerParts& parts);
   void FinishTrainingStep(const BatchSlot& slot);
   // Both are false if the job was stopped.
   bool Train();
   bool Evaluate();
+  SavePoint BeginCheckpoint(const StepLoop& loop);
+  void PollCheckpoints();
+  void Export();
 
   const v1::Assignment& assignment_;
   const v1::JobSpec& job_;
@@ -51,6 +58,12 @@ class RankTrainer {
   // Evaluation has slots of its own, so it leaves training's batches in flight as they are.
   std::vector<BatchSlot> eval_slots_;
   Stages stages_;
+  std::optional<FolderLease> lease_;  // On rank 0.
+  // What checkpoints say of the job. Only rank 0's has the files.
+  v1::TrainingRecord description_;
+  int64_t bad_rows_in_pass_ = 0;
+  SyncTimeline sync_timeline_;
+  std::optional<Checkpointer> checkpointer_;
 };
 
 }  // namespace tessera

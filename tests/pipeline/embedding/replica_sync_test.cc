@@ -29,6 +29,7 @@ class Replica {
         tables_(device_, route_, kOptimizer, 1),
         sync(device_, tables_, kOptimizer, {group_.get(), group_.get()}) {
     tables_.Initialize(nullptr);
+    tables_.Draw(nullptr);
     sync.Initialize(nullptr);
   }
 

@@ -147,6 +147,7 @@ Outcome RunSharded(const Case& job, Communicator& group) {
   const Route route(job.tiling, group.rank(), kLeadingColumns);
   LocalTables tables(device, route, OptimizerKind::kSgd, kSeed);
   tables.Initialize(nullptr);
+  tables.Draw(nullptr);
   ShardedEmbeddings embeddings(device, {&route, 1}, kMaxBatch);
   RoutedBatch batch(device, route, tables);
   Outcome outcome;

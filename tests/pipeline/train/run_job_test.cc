@@ -18,7 +18,9 @@ class QuietControl : public JobControl {
  public:
   bool StopRequested() override { return false; }
   v1::SyncSchedule RequestedSyncSchedule() override { return {}; }
+  int64_t RequestedCheckpoint() override { return 0; }
   void Report(const v1::Progress& /*progress*/) override {}
+  void Beat(const char* /*stage*/) override {}
   void ReportGpuFailure(const std::exception_ptr& /*failure*/) override {}
 };
 
