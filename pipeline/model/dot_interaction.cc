@@ -1,18 +1,18 @@
+#include <algorithm>
+
 #include "pipeline/model/interaction.h"
 
 namespace tessera {
 namespace {
 
-class DotInteraction : public Interaction {
+class BoundDotInteraction : public Interaction {
  public:
-  DotInteraction(const Scope& scope, int64_t features, int64_t dim)
+  BoundDotInteraction(const Scope& scope, const InteractionModule& module)
       : kernels_(scope.device.kernels()),
-        outputs_(dim + features * (features + 1) / 2),
-        output_(scope, outputs_),
-        dense_gradient_(scope, dim) {}
+        output_(scope, module.outputs()),
+        dense_gradient_(scope, module.shape().dim) {}
 
   int64_t leading_columns() const override { return 0; }
-  int64_t outputs() const override { return outputs_; }
 
   Matrix Forward(Matrix dense, Matrix pooled, StreamHandle stream) override {
     inputs_ = {dense, pooled};
@@ -29,16 +29,51 @@ class DotInteraction : public Interaction {
 
  private:
   const Kernels& kernels_;
-  int64_t outputs_;
   Activation output_;
   Activation dense_gradient_;
   InteractionInputs inputs_;
 };
 
+class DotInteraction : public InteractionModule {
+ public:
+  static constexpr std::string_view kType = "InteractionArch";
+
+  explicit DotInteraction(InteractionShape shape) : InteractionModule(kType, shape) {}
+
+  static ModulePtr Rebuild(const ModuleConfig& config, const ModuleChildren& /*children*/) {
+    return NewDotInteraction(InteractionShape::Of(config));
+  }
+
+  ModuleConfig Save() const { return SaveShape(); }
+
+  int64_t outputs() const override {
+    return shape().dim + shape().features * (shape().features + 1) / 2;
+  }
+
+  std::unique_ptr<Interaction> Bind(const Scope& scope) const override {
+    return std::make_unique<BoundDotInteraction>(scope, *this);
+  }
+
+  ColumnLabels Label(const ColumnLabels& vectors, AxisLabels& /*axes*/) const override {
+    ColumnLabels labels = {vectors.front()};
+    for (size_t left = 0; left < vectors.size(); ++left) {
+      for (size_t right = left + 1; right < vectors.size(); ++right) {
+        const auto [first, second] = std::minmax(vectors[left].label, vectors[right].label);
+        labels.push_back({std::string(first).append(" x ").append(second)});
+      }
+    }
+    return labels;
+  }
+};
+
 }  // namespace
 
-std::unique_ptr<Interaction> NewDotInteraction(const Scope& scope, int64_t features, int64_t dim) {
-  return std::make_unique<DotInteraction>(scope, features, dim);
+std::shared_ptr<const InteractionModule> NewDotInteraction(InteractionShape shape) {
+  return std::make_shared<DotInteraction>(shape);
+}
+
+void RegisterDotInteraction(ModuleRegistry& registry) {
+  registry.Add<DotInteraction>();
 }
 
 }  // namespace tessera

@@ -2,12 +2,15 @@
 
 #include <cstdint>
 #include <memory>
+#include <string_view>
+#include <utility>
+#include <vector>
 
-#include "pipeline/model/scope.h"
+#include "pipeline/model/layer.h"
 
 namespace tessera {
 
-// Combines each sample's dense vector with its pooled embeddings, all of one width.
+// An InteractionModule on a device.
 //
 // `pooled` has leading_columns() of scratch space, and then the embeddings. Its gradient is laid
 // out alike.
@@ -16,7 +19,6 @@ class Interaction {
   virtual ~Interaction() = default;
 
   virtual int64_t leading_columns() const = 0;
-  virtual int64_t outputs() const = 0;
 
   // Both inputs stay as they are until Backward.
   virtual Matrix Forward(Matrix dense, Matrix pooled, StreamHandle stream) = 0;
@@ -24,11 +26,50 @@ class Interaction {
   virtual Matrix Backward(Matrix output_gradient, Matrix pooled_gradient, StreamHandle stream) = 0;
 };
 
-// DLRM's: the dense vector, and the dot products of all pairs of vectors.
-std::unique_ptr<Interaction> NewDotInteraction(const Scope& scope, int64_t features, int64_t dim);
+struct InteractionShape {
+  int64_t features = 0;  // Sparse ones.
+  int64_t dim = 0;
 
-// DCN V2's: x <- x0 * (W V x + b) + x, `layers` times, where x0 is all vectors side by side.
-std::unique_ptr<Interaction> NewCrossNetwork(const Scope& scope, int64_t features, int64_t dim,
-                                             int64_t layers, int64_t rank);
+  static InteractionShape Of(const ModuleConfig& config) {
+    constexpr int64_t kMost = int64_t{1} << 16;
+    return {config.Count("num_sparse_features", 1, kMost), config.Count("embedding_dim", 1, kMost)};
+  }
+};
+
+// Combines each sample's dense vector with its pooled embeddings, all of one width.
+class InteractionModule : public Module {
+ public:
+  const InteractionShape& shape() const { return shape_; }
+  virtual int64_t outputs() const = 0;
+
+  virtual std::unique_ptr<Interaction> Bind(const Scope& scope) const = 0;
+  // `vectors` labels the dense vector and then each embedding. Returns the output's labels.
+  virtual ColumnLabels Label(const ColumnLabels& vectors, AxisLabels& axes) const = 0;
+
+ protected:
+  InteractionModule(std::string_view type, InteractionShape shape,
+                    std::vector<NamedModule> children = {})
+      : Module(type, std::move(children)), shape_(shape) {}
+
+  ModuleConfig SaveShape() const {
+    return ModuleConfig()
+        .SetCount("num_sparse_features", shape_.features)
+        .SetCount("embedding_dim", shape_.dim);
+  }
+
+ private:
+  InteractionShape shape_;
+};
+
+// DLRM's: the dense vector, and the dot products of all pairs of vectors.
+std::shared_ptr<const InteractionModule> NewDotInteraction(InteractionShape shape);
+
+// DCN V2's: what `crossnet` makes of all vectors side by side.
+inline constexpr std::string_view kCrossInteractionType = "InteractionDCNArch";
+std::shared_ptr<const InteractionModule> NewCrossInteraction(InteractionShape shape,
+                                                             const LayerPtr& crossnet);
+
+void RegisterDotInteraction(ModuleRegistry& registry);
+void RegisterCrossNetwork(ModuleRegistry& registry);
 
 }  // namespace tessera

@@ -3,19 +3,21 @@
 #include <cstdint>
 #include <memory>
 #include <string>
-#include <vector>
 
+#include "pipeline/model/column_labels.h"
+#include "pipeline/model/embedding_modules.h"
 #include "pipeline/model/scope.h"
 
 namespace tessera {
 
-// The dense part of a model: from dense features and pooled embeddings to one logit a sample. It
-// owns no tables, and its parameters live in its scope's Parameters.
+// The dense part of a model on a device: from dense features and pooled embeddings to one logit a
+// sample. It owns no tables, and its parameters live in its scope's Parameters.
 //
-// Both passes only issue kernels, on buffers that were allocated when it was built. A batch has at
-// least one row.
+// Both passes use only buffers that were allocated when it was bound. A batch may be empty. Over
+// sharded parameters they are collective, and otherwise they issue nothing but kernels.
 class Model {
  public:
+  explicit Model(const Scope& scope) : parameters_(scope.parameters) {}
   virtual ~Model() = default;
 
   // How many columns of scratch space it wants in front of the pooled embeddings.
@@ -24,22 +26,40 @@ class Model {
   virtual std::string embeddings_path() const = 0;
 
   // Returns the logits. Both inputs stay as they are until Backward.
-  virtual const float* Forward(Matrix dense, Matrix pooled, StreamHandle stream) = 0;
+  const float* Forward(Matrix dense, Matrix pooled, StreamHandle stream) {
+    parameters_.BeginForward();
+    return ForwardLayers(dense, pooled, stream);
+  }
+
   // Overwrites the parameters' gradients and `pooled_gradient`, and perhaps `logit_gradients`.
-  virtual void Backward(Matrix logit_gradients, Matrix pooled_gradient, StreamHandle stream) = 0;
+  void Backward(Matrix logit_gradients, Matrix pooled_gradient, StreamHandle stream) {
+    parameters_.BeginBackward(stream);
+    BackwardLayers(logit_gradients, pooled_gradient, stream);
+    parameters_.EndBackward(stream);
+  }
+
+ private:
+  virtual const float* ForwardLayers(Matrix dense, Matrix pooled, StreamHandle stream) = 0;
+  virtual void BackwardLayers(Matrix logit_gradients, Matrix pooled_gradient,
+                              StreamHandle stream) = 0;
+
+  Parameters& parameters_;
 };
 
-struct DlrmShape {
-  int64_t dense_features = 0;
-  int64_t sparse_features = 0;
-  std::vector<int64_t> bottom;  // Ends with the embeddings' width.
-  std::vector<int64_t> top;     // Ends with 1.
-  // With cross layers, the interaction is a cross network of this rank; without, dot products.
-  int64_t cross_layers = 0;
-  int64_t cross_rank = 0;
-};
+// The module of a whole model, such as DLRM. The state dict's keys start here.
+class Architecture : public Module {
+ public:
+  virtual int64_t dense_features() const = 0;
+  virtual const PooledEmbeddings& embeddings() const = 0;
 
-// TorchRec's DLRM or DLRM_DCN, with the same parameter names.
-std::unique_ptr<Model> NewDlrm(const Scope& root, const DlrmShape& shape);
+  // The scope's parameters were laid out for this module. The result does not need it any more.
+  virtual std::unique_ptr<Model> Bind(const Scope& scope) const = 0;
+  // Given the labels of its two inputs, notes those of its parameters.
+  virtual void Label(const ColumnLabels& dense, const ColumnLabels& pooled,
+                     AxisLabels& axes) const = 0;
+
+ protected:
+  using Module::Module;
+};
 
 }  // namespace tessera

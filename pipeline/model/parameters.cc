@@ -1,17 +1,18 @@
 #include "pipeline/model/parameters.h"
 
+#include <algorithm>
 #include <cmath>
-#include <functional>
 #include <numbers>
-#include <numeric>
-#include <utility>
+#include <stdexcept>
 
 #include "kernels/random.h"
+#include "pipeline/comm/communicator.h"
 
 namespace tessera {
 namespace {
 
-constexpr int64_t kAlignmentFloats = 16;
+// Initial values reach the device in pieces of this size.
+constexpr int64_t kDrawnAtOnce = int64_t{1} << 18;
 
 float Draw(const Initializer& initializer, uint64_t element_key) {
   if (initializer.kind == Initializer::Kind::kConstant)
@@ -28,48 +29,47 @@ float Draw(const Initializer& initializer, uint64_t element_key) {
 
 }  // namespace
 
-int64_t Parameter::size() const {
-  return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
-}
-
-Parameters::Parameters(Device& device)
+Parameters::Parameters(Device& device, ParameterLayout layout, const ParameterOptions& options)
     : device_(device),
-      values_(device),
-      gradients_(device),
-      stash_(device),
-      first_state_(device),
-      second_state_(device) {}
-
-int64_t Parameters::Add(std::string name, std::vector<int64_t> shape, Initializer initializer) {
-  const Parameter& added =
-      list_.emplace_back(std::move(name), std::move(shape), initializer, size_);
-  size_ += RoundUp(added.size(), kAlignmentFloats);
-  return added.offset;
-}
-
-void Parameters::Allocate(OptimizerKind optimizer, bool with_stash) {
-  state_sizes_ = StateWidthsOf(optimizer, size_);
-  values_.Resize(size_ * sizeof(float));
-  gradients_.Resize((size_ + 1) * sizeof(float));
-  stash_.Resize(with_stash ? size_ * sizeof(float) : 0);
-  first_state_.Resize(state_sizes_.first * sizeof(float));
-  second_state_.Resize(state_sizes_.second * sizeof(float));
+      layout_(std::move(layout)),
+      rank_(options.group == nullptr ? 0 : options.group->rank()),
+      state_sizes_(StateWidthsOf(options.optimizer, layout_.held_size())),
+      values_(device, held_bytes()),
+      gradients_(device, held_bytes() + sizeof(float)),
+      stash_(device, options.with_stash ? held_bytes() : 0),
+      first_state_(device, state_sizes_.first * sizeof(float)),
+      second_state_(device, state_sizes_.second * sizeof(float)),
+      scratch_(device) {
+  if (!layout_.is_sharded()) return;
+  const ParameterUnit& unit = layout_.units().front();
+  if (options.group == nullptr || options.group->size() * unit.share != unit.size) {
+    throw std::logic_error("sharded parameters need the group of ranks that they are laid out for");
+  }
+  window_.emplace(device, *options.group, layout_, values_.data<float>(), gradients_.data<float>());
 }
 
 void Parameters::Initialize(uint64_t seed, Stream& stream) {
-  std::vector<float> drawn(size_);
-  for (const Parameter& parameter : list_) {
+  RunAndWait(device_, stream, [this](StreamHandle handle) {
+    for (const Buffer* buffer : {&values_, &gradients_, &stash_, &first_state_, &second_state_}) {
+      if (buffer->data() != nullptr) device_.Zero(buffer->data(), held_bytes(), handle);
+    }
+    device_.Zero(loss(), sizeof(float), handle);
+  });
+  std::vector<float> drawn;
+  for (const Parameter& parameter : list()) {
     const uint64_t key = KeyOf(seed, parameter.name);
-    for (int64_t index = 0, size = parameter.size(); index < size; ++index) {
-      drawn[parameter.offset + index] = Draw(parameter.initializer, DeriveKey(key, index));
+    const ParameterSlice slice = SliceOf(parameter);
+    for (int64_t first = slice.begin; first < slice.end; first += kDrawnAtOnce) {
+      drawn.resize(std::min(kDrawnAtOnce, slice.end - first));
+      for (int64_t index = 0; index < std::ssize(drawn); ++index) {
+        drawn[index] = Draw(parameter.initializer, DeriveKey(key, first + index));
+      }
+      float* target = slice.values + (first - slice.begin);
+      RunAndWait(device_, stream, [&](StreamHandle handle) {
+        device_.Copy(drawn.data(), target, drawn.size() * sizeof(float), handle);
+      });
     }
   }
-  RunAndWait(device_, stream, [&](StreamHandle handle) {
-    device_.Copy(drawn.data(), values(0), size_ * sizeof(float), handle);
-    device_.Zero(gradients(0), gradients_and_loss().size_bytes(), handle);
-    device_.Zero(first_state_.data(), state_sizes_.first * sizeof(float), handle);
-    device_.Zero(second_state_.data(), state_sizes_.second * sizeof(float), handle);
-  });
 }
 
 void Parameters::Update(const OptimizerStep& step, StreamHandle stream) {
@@ -77,7 +77,7 @@ void Parameters::Update(const OptimizerStep& step, StreamHandle stream) {
 }
 
 void Parameters::StashGradients(StreamHandle stream) {
-  device_.Copy(gradients(0), stash_.data(), size_ * sizeof(float), stream);
+  device_.Copy(gradients_.data(), stash_.data(), held_bytes(), stream);
 }
 
 void Parameters::UpdateFromStash(const OptimizerStep& step, StreamHandle stream) {
@@ -86,8 +86,71 @@ void Parameters::UpdateFromStash(const OptimizerStep& step, StreamHandle stream)
 
 void Parameters::UpdateFrom(const Buffer& gradients, const OptimizerStep& step,
                             StreamHandle stream) {
-  device_.kernels().UpdateDense(values(0), gradients.data<float>(), first_state_.data<float>(),
-                                second_state_.data<float>(), size_, step, stream);
+  device_.kernels().UpdateDense(values_.data<float>(), gradients.data<float>(),
+                                first_state_.data<float>(), second_state_.data<float>(),
+                                layout_.held_size(), step, stream);
+}
+
+bool Parameters::IsSharded(const Parameter& parameter) const {
+  return layout_.units()[parameter.unit].is_sharded;
+}
+
+std::pair<int64_t, int64_t> Parameters::RangeOf(const Parameter& parameter, int rank) const {
+  return layout_.RangeOf(parameter, rank);
+}
+
+ParameterSlice Parameters::SliceOf(const Parameter& parameter) const {
+  const auto [begin, end] = RangeOf(parameter, rank_);
+  return {.begin = begin,
+          .end = end,
+          .values = PartOf(values_, parameter),
+          .first_state = PartOf(first_state_, parameter),
+          .second_state = PartOf(second_state_, parameter),
+          .stash = PartOf(stash_, parameter)};
+}
+
+float* Parameters::GradientsOf(const Parameter& parameter) const {
+  return PartOf(gradients_, parameter);
+}
+
+float* Parameters::PartOf(const Buffer& buffer, const Parameter& parameter) const {
+  if (buffer.data() == nullptr) return nullptr;
+  return buffer.data<float>() + layout_.PlaceOf(parameter, rank_);
+}
+
+std::span<float> Parameters::replicated_gradients_and_loss() const {
+  return {gradients_.data<float>() + layout_.units().back().start, loss() + 1};
+}
+
+void Parameters::BeginForward() {
+  if (window_) window_->ForgetValues();
+}
+
+const float* Parameters::Read(const Parameter& parameter, StreamHandle stream) {
+  if (!IsSharded(parameter)) return PartOf(values_, parameter);
+  return window_->Values(parameter.unit, stream) + parameter.offset;
+}
+
+void Parameters::BeginBackward(StreamHandle stream) {
+  for (const Parameter& parameter : list()) {
+    if (!parameter.is_shared() || IsSharded(parameter)) continue;
+    device_.Zero(GradientsOf(parameter), parameter.size() * sizeof(float), stream);
+  }
+}
+
+float* Parameters::Gradient(const Parameter& parameter, StreamHandle stream) {
+  if (!IsSharded(parameter)) return GradientsOf(parameter);
+  return window_->Gradients(parameter.unit, stream) + parameter.offset;
+}
+
+void Parameters::EndBackward(StreamHandle stream) {
+  if (window_) window_->FinishGradients(stream);
+}
+
+void Parameters::ReserveScratch(size_t bytes) {
+  if (bytes <= scratch_bytes_) return;
+  scratch_.Resize(bytes);
+  scratch_bytes_ = bytes;
 }
 
 }  // namespace tessera

@@ -1,40 +1,41 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
-#include <string>
+#include <utility>
 #include <vector>
 
 #include "kernels/optimizer.h"
 #include "pipeline/device/buffer.h"
+#include "pipeline/model/parameter_layout.h"
+#include "pipeline/model/unit_window.h"
 
 namespace tessera {
 
-struct Initializer {
-  enum class Kind { kUniform, kNormal, kConstant };
-
-  Kind kind = Kind::kUniform;
-  double scale = 0;  // The bound, the standard deviation, or the value.
+// The elements of a flattened parameter that one rank holds, in its device's memory. The pointers
+// are those of element `begin`, and are null where the optimizer or the pipeline has no such array.
+struct ParameterSlice {
+  int64_t begin = 0;
+  int64_t end = 0;
+  float* values = nullptr;
+  float* first_state = nullptr;
+  float* second_state = nullptr;
+  float* stash = nullptr;
 };
 
-struct Parameter {
-  std::string name;  // Its key in TorchRec's state dict.
-  std::vector<int64_t> shape;
-  Initializer initializer;
-  int64_t offset = 0;  // In the flat buffers.
-
-  int64_t size() const;
+struct ParameterOptions {
+  OptimizerKind optimizer = OptimizerKind::kSgd;
+  bool with_stash = false;
+  // The ranks that share the sharded units, over the device's memory.
+  Communicator* group = nullptr;
 };
 
-// A model's dense parameters, their gradients and their optimizer state, each in one flat buffer,
-// so that one all-reduce and one kernel serve them all.
+// What one rank holds of a model's dense parameters, their gradients and their optimizer state,
+// each in one flat buffer, so that one kernel updates them all.
 class Parameters {
  public:
-  explicit Parameters(Device& device);
-
-  // Before Allocate. Returns the parameter's offset.
-  int64_t Add(std::string name, std::vector<int64_t> shape, Initializer initializer);
-  void Allocate(OptimizerKind optimizer, bool with_stash);
+  Parameters(Device& device, ParameterLayout layout, const ParameterOptions& options = {});
 
   // Draws the values as a function of seed, name and position, and waits until they are in place.
   void Initialize(uint64_t seed, Stream& stream);
@@ -43,26 +44,51 @@ class Parameters {
   void StashGradients(StreamHandle stream);
   void UpdateFromStash(const OptimizerStep& step, StreamHandle stream);
 
-  const std::vector<Parameter>& list() const { return list_; }
-  float* values(int64_t offset) const { return values_.data<float>() + offset; }
-  float* gradients(int64_t offset) const { return gradients_.data<float>() + offset; }
+  const ParameterLayout& layout() const { return layout_; }
+  const std::vector<Parameter>& list() const { return layout_.list(); }
+  // If not, every rank holds all of it.
+  bool IsSharded(const Parameter& parameter) const;
+  // The elements that `rank` of the world holds, perhaps none.
+  std::pair<int64_t, int64_t> RangeOf(const Parameter& parameter, int rank) const;
+  ParameterSlice SliceOf(const Parameter& parameter) const;
+  // Laid out like the slice's values.
+  float* GradientsOf(const Parameter& parameter) const;
 
   // A float after the gradients, which is summed over the ranks along with them.
-  float* loss() const { return gradients(size_); }
-  std::span<float> gradients_and_loss() const { return {gradients(0), loss() + 1}; }
+  float* loss() const { return gradients_.data<float>() + layout_.held_size(); }
+  // What is left to be summed over the ranks after a backward pass.
+  std::span<float> replicated_gradients_and_loss() const;
+
+  // For a model's passes, in which every rank asks for the same parameters in the same order. A
+  // pointer is good until one of another layer is asked for.
+  void BeginForward();
+  const float* Read(const Parameter& parameter, StreamHandle stream);
+  void BeginBackward(StreamHandle stream);
+  // Each use adds to a shared parameter's gradient. Any other's is to be overwritten.
+  float* Gradient(const Parameter& parameter, StreamHandle stream);
+  void EndBackward(StreamHandle stream);
+
+  // Room that all layers take turns with, for what would otherwise grow with the whole model.
+  void ReserveScratch(size_t bytes);
+  void* scratch() const { return scratch_.data(); }
 
  private:
+  size_t held_bytes() const { return layout_.held_size() * sizeof(float); }
+  float* PartOf(const Buffer& buffer, const Parameter& parameter) const;
   void UpdateFrom(const Buffer& gradients, const OptimizerStep& step, StreamHandle stream);
 
   Device& device_;
-  std::vector<Parameter> list_;
-  int64_t size_ = 0;
+  ParameterLayout layout_;
+  int rank_;
   StateWidths state_sizes_;
   Buffer values_;
   Buffer gradients_;
   Buffer stash_;
   Buffer first_state_;
   Buffer second_state_;
+  std::optional<UnitWindow> window_;  // If any unit is sharded.
+  size_t scratch_bytes_ = 0;
+  Buffer scratch_;
 };
 
 }  // namespace tessera

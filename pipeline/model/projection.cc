@@ -1,40 +1,59 @@
 #include "pipeline/model/projection.h"
 
 namespace tessera {
+namespace {
 
-Projection::Operand::Operand(const Scope& scope, int64_t max_rows, int64_t columns)
-    : kernels_(scope.device.kernels()),
-      // Tensor cores want rows that start on 16-byte boundaries.
-      copy_stride_(RoundUp(columns, 8)),
-      copy_(scope.device,
-            scope.operand_dtype == Dtype::kBf16 ? max_rows * copy_stride_ * sizeof(Bf16) : 0) {}
-
-void Projection::Operand::Set(Matrix matrix, StreamHandle stream) {
-  if (copy_.data() == nullptr) {
-    operand_ = {matrix.data, matrix.stride};
-    return;
-  }
-  kernels_.ConvertToBf16(matrix, copy_.data<Bf16>(), copy_stride_, stream);
-  operand_ = {copy_.data(), copy_stride_};
+// Tensor cores want rows that start on 16-byte boundaries.
+int64_t CopyStride(int64_t columns) {
+  return RoundUp(columns, 8);
 }
 
-Projection::Projection(const Scope& scope, int64_t inputs, int64_t outputs, Initializer initializer)
-    : scope_(scope),
-      inputs_(inputs),
-      outputs_(outputs),
-      offset_(scope.AddParameter({outputs, inputs}, initializer)),
-      output_(scope, outputs),
-      input_(scope, scope.max_rows, inputs),
-      weight_(scope, outputs, inputs),
-      output_gradient_(scope, scope.max_rows, outputs) {}
+MatMul::Operand Transposed(const MatMul::Operand& operand) {
+  return {operand.data, operand.stride, true};
+}
 
+}  // namespace
+
+Projection::Projection(const Scope& scope, const Parameter& weight)
+    : scope_(scope),
+      weight_(weight),
+      is_sharded_(scope.parameters.IsSharded(weight)),
+      inputs_(weight.shape[1]),
+      outputs_(weight.shape[0]),
+      output_(scope, outputs_),
+      input_copy_(scope.device, CopyBytes(scope.max_rows, inputs_)),
+      weight_copy_(scope.device, is_sharded_ ? 0 : CopyBytes(outputs_, inputs_)),
+      output_gradient_copy_(scope.device, CopyBytes(scope.max_rows, outputs_)) {
+  if (is_sharded_) scope.parameters.ReserveScratch(CopyBytes(outputs_, inputs_));
+}
+
+size_t Projection::CopyBytes(int64_t rows, int64_t columns) const {
+  return scope_.operand_dtype == Dtype::kBf16 ? rows * CopyStride(columns) * sizeof(Bf16) : 0;
+}
+
+MatMul::Operand Projection::OperandOf(Matrix matrix, void* room, StreamHandle stream) const {
+  if (scope_.operand_dtype != Dtype::kBf16) return {matrix.data, matrix.stride};
+  const int64_t stride = CopyStride(matrix.columns);
+  scope_.device.kernels().ConvertToBf16(matrix, static_cast<Bf16*>(room), stride, stream);
+  return {room, stride};
+}
+
+MatMul::Operand Projection::ReadWeight(StreamHandle stream) const {
+  // A Matrix has no read-only form.
+  auto* values = const_cast<float*>(scope_.parameters.Read(weight_, stream));
+  void* room = is_sharded_ ? scope_.parameters.scratch() : weight_copy_.data();
+  return OperandOf(WeightShaped(values), room, stream);
+}
+
+// A rank without rows still asks for the weight and its gradient, which its peers wait for.
 Matrix Projection::Forward(Matrix input, StreamHandle stream) {
   rows_ = input.rows;
-  input_.Set(input, stream);
-  weight_.Set(WeightShaped(scope_.parameters.values(offset_)), stream);
+  input_operand_ = OperandOf(input, input_copy_.data(), stream);
+  weight_operand_ = ReadWeight(stream);
+  if (rows_ == 0) return output();
   scope_.device.Multiply({.dtype = scope_.operand_dtype,
-                          .left = input_.plain(),
-                          .right = weight_.transposed(),
+                          .left = input_operand_,
+                          .right = Transposed(weight_operand_),
                           .depth = inputs_,
                           .result = output()},
                          stream);
@@ -43,17 +62,25 @@ Matrix Projection::Forward(Matrix input, StreamHandle stream) {
 
 void Projection::Backward(Matrix output_gradient, std::optional<InputGradient> input_gradient,
                           StreamHandle stream) {
-  output_gradient_.Set(output_gradient, stream);
+  float* weight_gradient = scope_.parameters.Gradient(weight_, stream);
+  if (input_gradient && is_sharded_) weight_operand_ = ReadWeight(stream);
+  if (rows_ == 0) {
+    if (weight_.is_shared()) return;
+    scope_.device.Zero(weight_gradient, weight_.size() * sizeof(float), stream);
+    return;
+  }
+  const MatMul::Operand gradient = OperandOf(output_gradient, output_gradient_copy_.data(), stream);
   scope_.device.Multiply({.dtype = scope_.operand_dtype,
-                          .left = output_gradient_.transposed(),
-                          .right = input_.plain(),
+                          .left = Transposed(gradient),
+                          .right = input_operand_,
                           .depth = rows_,
-                          .result = WeightShaped(scope_.parameters.gradients(offset_))},
+                          .result = WeightShaped(weight_gradient),
+                          .accumulate = weight_.is_shared()},
                          stream);
   if (!input_gradient) return;
   scope_.device.Multiply({.dtype = scope_.operand_dtype,
-                          .left = output_gradient_.plain(),
-                          .right = weight_.plain(),
+                          .left = gradient,
+                          .right = weight_operand_,
                           .depth = outputs_,
                           .result = input_gradient->matrix,
                           .accumulate = input_gradient->accumulate},

@@ -1,32 +1,22 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
-#include <utility>
-#include <vector>
 
 #include "pipeline/device/buffer.h"
 #include "pipeline/model/parameters.h"
 
 namespace tessera {
 
-// A module's place in the model's tree, and all that it needs to build itself there.
+// All that a module needs to be bound to a device.
 struct Scope {
   Device& device;
   Parameters& parameters;
   int64_t max_rows = 0;                // Of any batch that the module will see.
   Dtype operand_dtype = Dtype::kFp32;  // What matrix products read.
-  std::string path;                    // Empty at the root.
 
-  Scope Child(const std::string& name) const {
-    Scope child = *this;
-    child.path += path.empty() ? name : "." + name;
-    return child;
-  }
-
-  // Makes this place a parameter, and returns its offset.
-  int64_t AddParameter(std::vector<int64_t> shape, Initializer initializer) const {
-    return parameters.Add(path, std::move(shape), initializer);
+  // The one with this index in the module's parameters().
+  const Parameter& ParameterOf(const Module& module, int index) const {
+    return parameters.layout().Of(module, index);
   }
 };
 

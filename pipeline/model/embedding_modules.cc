@@ -1,0 +1,178 @@
+#include "pipeline/model/embedding_modules.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numbers>
+#include <utility>
+
+namespace tessera {
+namespace {
+
+constexpr int64_t kMaxTableRows = int64_t{1} << 40;
+constexpr int64_t kMaxTableDim = int64_t{1} << 16;
+constexpr int64_t kMaxPositions = int64_t{1} << 16;
+constexpr double kShortestHalfLife = 1e-30;
+constexpr double kLongestHalfLife = 1e30;
+constexpr std::array<std::string_view, 3> kDataTypes = {"FP32", "FP16", "BF16"};  // By Dtype.
+
+class EmbeddingBag : public Module {
+ public:
+  explicit EmbeddingBag(const EmbeddingBagConfig& table)
+      : Module("EmbeddingBag"), weight_{"weight", {table.rows, table.dim}, table.dtype} {}
+
+  std::vector<ModuleTensor> tensors() const override { return {weight_}; }
+
+ private:
+  ModuleTensor weight_;
+};
+
+ModulePtr BagsOf(const std::vector<EmbeddingBagConfig>& tables) {
+  std::vector<NamedModule> bags;
+  bags.reserve(tables.size());
+  for (const EmbeddingBagConfig& table : tables) {
+    bags.push_back({table.name, std::make_shared<EmbeddingBag>(table)});
+  }
+  return std::make_shared<ModuleDict>(std::move(bags));
+}
+
+EmbeddingBagConfig TableOf(const ModuleConfig& config) {
+  const std::string& data_type = config.Text("data_type");
+  const auto known = std::ranges::find(kDataTypes, data_type);
+  if (known == kDataTypes.end()) {
+    throw ModuleError(fmt::format("the data_type {:?} is unknown", data_type));
+  }
+  return {.name = config.Text("name"),
+          .rows = config.Count("num_embeddings", 1, kMaxTableRows),
+          .dim = config.Count("embedding_dim", 1, kMaxTableDim),
+          .dtype = static_cast<Dtype>(known - kDataTypes.begin()),
+          .feature_names = config.Texts("feature_names")};
+}
+
+class EmbeddingBagCollection : public PooledEmbeddings {
+ public:
+  static constexpr std::string_view kType = "EmbeddingBagCollection";
+  static constexpr bool kSerializesChildren = false;
+
+  explicit EmbeddingBagCollection(std::vector<EmbeddingBagConfig> tables)
+      : PooledEmbeddings(kType, {{"embedding_bags", BagsOf(tables)}}), tables_(std::move(tables)) {}
+
+  static ModulePtr Rebuild(const ModuleConfig& config, const ModuleChildren& /*children*/) {
+    std::vector<EmbeddingBagConfig> tables;
+    for (const ModuleConfig& table : config.Configs("tables")) {
+      tables.push_back(TableOf(table));
+    }
+    return std::make_shared<EmbeddingBagCollection>(std::move(tables));
+  }
+
+  ModuleConfig Save() const {
+    std::vector<ModuleConfig> tables;
+    for (const EmbeddingBagConfig& table : tables_) {
+      tables.emplace_back()
+          .Set("name", table.name)
+          .SetCount("num_embeddings", table.rows)
+          .SetCount("embedding_dim", table.dim)
+          .Set("data_type", std::string(kDataTypes[static_cast<size_t>(table.dtype)]))
+          .Set("feature_names", table.feature_names);
+    }
+    return ModuleConfig().Set("tables", std::move(tables));
+  }
+
+  const std::vector<EmbeddingBagConfig>& tables() const override { return tables_; }
+  std::vector<NamedModule> processors() const override { return {}; }
+
+ private:
+  std::vector<EmbeddingBagConfig> tables_;
+};
+
+// It wraps its collection, so a table's key does not depend on whether any feature is processed.
+class FeatureProcessedCollection : public PooledEmbeddings {
+ public:
+  static constexpr std::string_view kType = "FeatureProcessedEmbeddingBagCollection";
+
+  FeatureProcessedCollection(const std::shared_ptr<const EmbeddingBagCollection>& collection,
+                             const std::shared_ptr<const ModuleDict>& processors)
+      : PooledEmbeddings(kType, {{kCollection, collection}, {kProcessors, processors}}),
+        collection_(*collection),
+        processors_(*processors) {
+    processors->All<FeatureProcessor>();  // Refuses any other type.
+  }
+
+  static ModulePtr Rebuild(const ModuleConfig& /*config*/, const ModuleChildren& children) {
+    return std::make_shared<FeatureProcessedCollection>(
+        children.Get<EmbeddingBagCollection>(kCollection), children.Get<ModuleDict>(kProcessors));
+  }
+
+  bool Wraps(std::string_view child) const override { return child == kCollection; }
+  const std::vector<EmbeddingBagConfig>& tables() const override { return collection_.tables(); }
+  std::vector<NamedModule> processors() const override { return processors_.children(); }
+
+ private:
+  static constexpr const char* kCollection = "_embedding_bag_collection";
+  static constexpr const char* kProcessors = "_feature_processors";
+
+  const EmbeddingBagCollection& collection_;
+  const ModuleDict& processors_;
+};
+
+}  // namespace
+
+PositionWeightedModule::PositionWeightedModule(int64_t max_length)
+    : FeatureProcessor(kType), max_length_(max_length) {}
+
+ModulePtr PositionWeightedModule::Rebuild(const ModuleConfig& config,
+                                          const ModuleChildren& /*children*/) {
+  return std::make_shared<PositionWeightedModule>(
+      config.Count("max_feature_length", 1, kMaxPositions));
+}
+
+ModuleConfig PositionWeightedModule::Save() const {
+  return ModuleConfig().SetCount("max_feature_length", max_length_);
+}
+
+std::vector<ParameterSpec> PositionWeightedModule::parameters() const {
+  return {{.name = "position_weight",
+           .shape = {max_length_},
+           .initializer = {Initializer::Kind::kConstant, 1},
+           .stays_replicated = true}};
+}
+
+TimeDecayModule::TimeDecayModule(std::string ages, double half_life)
+    : FeatureProcessor(kType), ages_(std::move(ages)), half_life_(half_life) {
+  if (ages_.empty()) throw ModuleError("it names no column of ages");
+}
+
+ModulePtr TimeDecayModule::Rebuild(const ModuleConfig& config, const ModuleChildren& /*children*/) {
+  return std::make_shared<TimeDecayModule>(
+      config.Text("ages"), config.Number("half_life", kShortestHalfLife, kLongestHalfLife));
+}
+
+ModuleConfig TimeDecayModule::Save() const {
+  return ModuleConfig().Set("ages", ages_).Set("half_life", half_life_);
+}
+
+std::vector<ParameterSpec> TimeDecayModule::parameters() const {
+  return {{.name = "log_rate",
+           .shape = {1},
+           .initializer = {Initializer::Kind::kConstant, std::log(std::numbers::ln2 / half_life_)},
+           .stays_replicated = true}};
+}
+
+std::shared_ptr<const PooledEmbeddings> NewPooledEmbeddings(std::vector<EmbeddingBagConfig> tables,
+                                                            std::vector<NamedModule> processors) {
+  auto collection = std::make_shared<const EmbeddingBagCollection>(std::move(tables));
+  if (processors.empty()) return collection;
+  return std::make_shared<FeatureProcessedCollection>(
+      collection, std::make_shared<ModuleDict>(std::move(processors)));
+}
+
+void RegisterEmbeddingModules(ModuleRegistry& registry) {
+  registry.Add<EmbeddingBagCollection>();
+  registry.Add<FeatureProcessedCollection>();
+  registry.Add<PositionWeightedModule>();
+  registry.Add<TimeDecayModule>();
+}
+
+}  // namespace tessera

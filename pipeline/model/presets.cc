@@ -1,0 +1,81 @@
+// From a job to its tree.
+
+#include <utility>
+
+#include "pipeline/model/dlrm.h"
+#include "pipeline/model/feature_modules.h"
+#include "pipeline/model/model_tree.h"
+#include "proto/job_schema.h"
+
+namespace tessera {
+namespace {
+
+using Features = std::vector<std::shared_ptr<const FeatureModule>>;
+
+Dtype DtypeOf(v1::EmbeddingSpec::Dtype dtype) {
+  if (dtype == v1::EmbeddingSpec::FP16) return Dtype::kFp16;
+  return dtype == v1::EmbeddingSpec::BF16 ? Dtype::kBf16 : Dtype::kFp32;
+}
+
+Features FeaturesOf(const v1::JobSpec& job) {
+  Features features;
+  for (const v1::FeatureSpec& feature : job.features()) {
+    std::vector<ModulePtr> transforms;
+    for (const v1::Transform& transform : feature.transforms()) {
+      transforms.push_back(NewTransformModule(transform));
+    }
+    features.push_back(std::make_shared<FeatureModule>(feature, transforms));
+  }
+  return features;
+}
+
+std::vector<NamedModule> PostprocOf(const v1::JobSpec& job) {
+  std::vector<NamedModule> modules;
+  for (const v1::PostprocSpec& spec : job.postproc()) {
+    modules.push_back({spec.name(), std::make_shared<PostprocModule>(
+                                        spec, NewTransformModule(spec.transform()))});
+  }
+  return modules;
+}
+
+std::shared_ptr<const PooledEmbeddings> EmbeddingsOf(const JobSchema& schema,
+                                                     const Features& features) {
+  std::vector<EmbeddingBagConfig> tables;
+  tables.reserve(schema.tables.size());
+  for (const TableSchema& table : schema.tables) {
+    tables.push_back({table.name, table.rows, table.dim, DtypeOf(table.dtype)});
+  }
+  std::vector<NamedModule> processors;
+  for (const SparseFeatureSchema& sparse : schema.sparse) {
+    const FeatureModule& feature = *features[sparse.entry];
+    tables[sparse.table].feature_names.push_back(feature.column());
+    if (feature.processor()) processors.push_back({feature.column(), feature.processor()});
+  }
+  return NewPooledEmbeddings(std::move(tables), std::move(processors));
+}
+
+DlrmShape ShapeOf(const JobSchema& schema, const v1::ModelSpec& model) {
+  const auto with_layers = [&](const auto& preset) -> DlrmShape {
+    return {.dense_features = std::ssize(schema.dense),
+            .bottom = {preset.bottom().begin(), preset.bottom().end()},
+            .top = {preset.top().begin(), preset.top().end()}};
+  };
+  if (model.has_dlrm()) return with_layers(model.dlrm());
+  DlrmShape shape = with_layers(model.dcn_v2());
+  shape.cross_layers = model.dcn_v2().cross_layers();
+  shape.cross_rank = model.dcn_v2().rank();
+  return shape;
+}
+
+}  // namespace
+
+std::shared_ptr<const ModelTree> ModelTreeOf(const v1::JobSpec& job) {
+  const JobSchema schema = SchemaOf(job);
+  const Features features = FeaturesOf(job);
+  return std::make_shared<ModelTree>(
+      NewDlrm(EmbeddingsOf(schema, features), ShapeOf(schema, job.model())),
+      std::make_shared<ModuleDict>(Numbered(features)),
+      std::make_shared<ModuleDict>(PostprocOf(job)));
+}
+
+}  // namespace tessera

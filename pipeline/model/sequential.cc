@@ -1,0 +1,126 @@
+#include <fmt/format.h>
+
+#include "pipeline/model/layer.h"
+
+namespace tessera {
+namespace {
+
+constexpr LayerEnclosure kMlp = {"MLP", "_mlp"};
+
+class BoundSequential : public Layer {
+ public:
+  BoundSequential(const Scope& scope, const std::vector<LayerPtr>& modules,
+                  bool with_input_gradient) {
+    for (const LayerPtr& module : modules) {
+      if (!layers_.empty()) gradients_.emplace_back(scope, module->inputs());
+      layers_.push_back(module->Bind(scope, with_input_gradient || !layers_.empty()));
+    }
+  }
+
+  Matrix Forward(Matrix input, StreamHandle stream) override {
+    for (const auto& layer : layers_) {
+      input = layer->Forward(input, stream);
+    }
+    return input;
+  }
+
+  void Backward(Matrix gradient, std::optional<Matrix> input_gradient,
+                StreamHandle stream) override {
+    for (size_t index = layers_.size() - 1; index > 0; --index) {
+      const Matrix earlier = gradients_[index - 1].Rows(gradient.rows);
+      layers_[index]->Backward(gradient, earlier, stream);
+      gradient = earlier;
+    }
+    layers_.front()->Backward(gradient, input_gradient, stream);
+  }
+
+ private:
+  std::vector<std::unique_ptr<Layer>> layers_;
+  std::vector<Activation> gradients_;  // Between each layer and the next.
+};
+
+class Sequential : public LayerModule {
+ public:
+  static constexpr std::string_view kType = "Sequential";
+
+  explicit Sequential(const std::vector<LayerPtr>& layers)
+      : LayerModule(kType, layers.front()->inputs(), layers.back()->outputs(), Numbered(layers)),
+        layers_(layers) {}
+
+  static ModulePtr Rebuild(const ModuleConfig& /*config*/, const ModuleChildren& children) {
+    return NewSequential(children.All<LayerModule>());
+  }
+
+  std::unique_ptr<Layer> Bind(const Scope& scope, bool with_input_gradient) const override {
+    return std::make_unique<BoundSequential>(scope, layers_, with_input_gradient);
+  }
+
+  ColumnLabels Label(const ColumnLabels& input, AxisLabels& axes) const override {
+    ColumnLabels labels = input;
+    for (const LayerPtr& layer : layers_) {
+      labels = layer->Label(labels, axes);
+    }
+    return labels;
+  }
+
+ private:
+  std::vector<LayerPtr> layers_;
+};
+
+class Enclosed : public LayerModule {
+ public:
+  Enclosed(const LayerEnclosure& enclosure, LayerPtr layer)
+      : LayerModule(enclosure.type, layer->inputs(), layer->outputs(),
+                    {{std::string(enclosure.child), layer}}),
+        layer_(std::move(layer)) {}
+
+  std::unique_ptr<Layer> Bind(const Scope& scope, bool with_input_gradient) const override {
+    return layer_->Bind(scope, with_input_gradient);
+  }
+
+  ColumnLabels Label(const ColumnLabels& input, AxisLabels& axes) const override {
+    return layer_->Label(input, axes);
+  }
+
+ private:
+  LayerPtr layer_;
+};
+
+}  // namespace
+
+LayerPtr NewSequential(const std::vector<LayerPtr>& layers) {
+  if (layers.empty()) throw ModuleError("it has no layers");
+  for (size_t index = 1; index < layers.size(); ++index) {
+    if (layers[index]->inputs() == layers[index - 1]->outputs()) continue;
+    throw ModuleError(fmt::format("its layer {} takes {} columns, but is given {}", index,
+                                  layers[index]->inputs(), layers[index - 1]->outputs()));
+  }
+  return std::make_shared<Sequential>(layers);
+}
+
+LayerPtr NewMlp(int64_t inputs, std::span<const int64_t> widths) {
+  std::vector<LayerPtr> layers;
+  for (const int64_t width : widths) {
+    layers.push_back(NewPerceptron(NewLinear(inputs, width)));
+    inputs = width;
+  }
+  return kMlp.Around(NewSequential(layers));
+}
+
+LayerPtr LayerEnclosure::Around(LayerPtr layer) const {
+  return std::make_shared<Enclosed>(*this, std::move(layer));
+}
+
+void LayerEnclosure::Register(ModuleRegistry& registry) const {
+  const auto rebuild = [enclosure = *this](const ModuleConfig&, const ModuleChildren& children) {
+    return enclosure.Around(children.Get<LayerModule>(enclosure.child));
+  };
+  registry.Add(type, {.rebuild = rebuild});
+}
+
+void RegisterSequential(ModuleRegistry& registry) {
+  registry.Add<Sequential>();
+  kMlp.Register(registry);
+}
+
+}  // namespace tessera
