@@ -1,5 +1,6 @@
 #include "pipeline/comm/communicator.h"
 
+#include <algorithm>
 #include <cstring>
 #include <numeric>
 
@@ -15,6 +16,15 @@ class SoloCommunicator : public Communicator {
   }
 
   void AllReduce(float* /*values*/, int64_t /*count*/, StreamHandle /*stream*/) override {}
+
+  void AllGather(const float* own, float* all, int64_t count, StreamHandle /*stream*/) override {
+    if (own != all) std::copy_n(own, count, all);
+  }
+
+  void ReduceScatter(const float* all, float* own, int64_t count,
+                     StreamHandle /*stream*/) override {
+    if (own != all) std::copy_n(all, count, own);
+  }
 };
 
 }  // namespace

@@ -34,12 +34,18 @@ class Communicator {
   // Leaves the same sums, bit for bit, on every rank.
   virtual void AllReduce(float* values, int64_t count, StreamHandle stream) = 0;
 
+  // In these two, `all` has `count` floats for each rank, in rank order. `own` is either this
+  // rank's part of it, or lies apart.
+  virtual void AllGather(const float* own, float* all, int64_t count, StreamHandle stream) = 0;
+  // Sums every rank's part for this one. The same ranks and values give the same bits.
+  virtual void ReduceScatter(const float* all, float* own, int64_t count, StreamHandle stream) = 0;
+
  private:
   int rank_;
   int size_;
 };
 
-// For a group of one rank. It serves a GPU too, as long as the rank's own chunk is empty.
+// For a group of one rank. It serves a GPU too, as long as nothing is to be copied.
 std::unique_ptr<Communicator> NewSoloCommunicator();
 
 // Sends `messages[r]` to rank r, and returns what each rank sent here. Host memory only.

@@ -72,6 +72,19 @@ class NcclCommunicator : public Communicator {
           "an all-reduce");
   }
 
+  void AllGather(const float* own, float* all, int64_t count, StreamHandle stream) override {
+    if (count == 0) return;
+    Await(ncclAllGather(own, all, count, ncclFloat32, handle_, static_cast<cudaStream_t>(stream)),
+          "an all-gather");
+  }
+
+  void ReduceScatter(const float* all, float* own, int64_t count, StreamHandle stream) override {
+    if (count == 0) return;
+    Await(ncclReduceScatter(all, own, count, ncclFloat32, ncclSum, handle_,
+                            static_cast<cudaStream_t>(stream)),
+          "a reduce-scatter");
+  }
+
   // Whether the last call is still being prepared. Throws its error, or an earlier collective's.
   bool IsBusy(const char* what) const {
     ncclResult_t state = ncclSuccess;

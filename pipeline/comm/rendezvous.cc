@@ -9,6 +9,7 @@
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 #include <utility>
 
@@ -16,6 +17,9 @@
 
 namespace tessera {
 namespace {
+
+// The most that one round of an all-gather or a reduce-scatter sends, to all peers together.
+constexpr int64_t kRoundFloats = int64_t{1} << 19;
 
 // Gloo's messages start with a place in its source and end with advice for Python users.
 std::string Cause(const std::exception& error) {
@@ -50,12 +54,7 @@ class GlooCommunicator : public Communicator {
       : Communicator(group->getRank(), group->getSize()), group_(std::move(group)) {}
 
   void AllToAll(Chunks sent, Chunks received, StreamHandle /*stream*/) override {
-    at::Tensor input = AsTensor(sent);
-    at::Tensor output = AsTensor(received);
-    std::vector<int64_t> input_sizes(sent.bytes.begin(), sent.bytes.end());
-    std::vector<int64_t> output_sizes(received.bytes.begin(), received.bytes.end());
-    WithPeers("an all-to-all",
-              [&] { group_->alltoall_base(output, input, output_sizes, input_sizes)->wait(); });
+    Exchange(sent, received, "an all-to-all");
   }
 
   void AllReduce(float* values, int64_t count, StreamHandle /*stream*/) override {
@@ -64,8 +63,64 @@ class GlooCommunicator : public Communicator {
     WithPeers("an all-reduce", [&] { group_->allreduce(tensors)->wait(); });
   }
 
+  // Gloo's own all-gather would allocate a second `all` in every call.
+  void AllGather(const float* own, float* all, int64_t count, StreamHandle /*stream*/) override {
+    float* own_part = all + rank() * count;
+    if (own != own_part) std::copy_n(own, count, own_part);
+    InRounds(
+        count, "an all-gather", [&](int /*peer*/) { return own_part; },
+        [&](int peer, const float* arrived, int64_t first, int64_t length) {
+          std::copy_n(arrived, length, all + peer * count + first);
+        });
+  }
+
+  // Gloo's own is an all-reduce for each rank. This one adds the peers' terms in rank order.
+  void ReduceScatter(const float* all, float* own, int64_t count,
+                     StreamHandle /*stream*/) override {
+    const float* own_part = all + rank() * count;
+    if (own != own_part) std::copy_n(own_part, count, own);
+    InRounds(
+        count, "a reduce-scatter", [&](int peer) { return all + peer * count; },
+        [&](int /*peer*/, const float* arrived, int64_t first, int64_t length) {
+          std::transform(arrived, arrived + length, own + first, own + first, std::plus());
+        });
+  }
+
  private:
+  void Exchange(Chunks sent, Chunks received, const char* what) {
+    at::Tensor input = AsTensor(sent);
+    at::Tensor output = AsTensor(received);
+    std::vector<int64_t> input_sizes(sent.bytes.begin(), sent.bytes.end());
+    std::vector<int64_t> output_sizes(received.bytes.begin(), received.bytes.end());
+    WithPeers(what,
+              [&] { group_->alltoall_base(output, input, output_sizes, input_sizes)->wait(); });
+  }
+
+  // Sends each other rank the `count` floats at source(peer), and hands what arrives to `take`.
+  template <typename Source, typename Take>
+  void InRounds(int64_t count, const char* what, const Source& source, const Take& take) {
+    const int64_t peers = size() - 1;
+    const int64_t longest = std::min(count, std::max<int64_t>(1, kRoundFloats / peers));
+    sent_.resize(std::max<size_t>(sent_.size(), peers * longest));
+    received_.resize(sent_.size());
+    for (int64_t first = 0; first < count; first += longest) {
+      const int64_t length = std::min(longest, count - first);
+      const auto offset_of = [&](int peer) { return (peer < rank() ? peer : peer - 1) * length; };
+      std::vector<int64_t> bytes(size(), length * sizeof(float));
+      bytes[rank()] = 0;
+      for (int peer = 0; peer < size(); ++peer) {
+        if (peer != rank()) std::copy_n(source(peer) + first, length, &sent_[offset_of(peer)]);
+      }
+      Exchange({sent_.data(), bytes}, {received_.data(), bytes}, what);
+      for (int peer = 0; peer < size(); ++peer) {
+        if (peer != rank()) take(peer, &received_[offset_of(peer)], first, length);
+      }
+    }
+  }
+
   c10::intrusive_ptr<c10d::Backend> group_;
+  std::vector<float> sent_;
+  std::vector<float> received_;
 };
 
 c10::intrusive_ptr<c10d::Store> OpenStore(const RendezvousOptions& options) {

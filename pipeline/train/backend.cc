@@ -39,6 +39,7 @@ void Backend::Abort() noexcept {
 void Backend::AddGroups(const JobConfig& config) {
   const Topology& topology = config.topology;
   groups_.sizes = AddHostGroup(topology.everyone);
+  groups_.saves = AddHostGroup(topology.everyone);
   if (std::ranges::count(config.tiling.tables, Timing::kInStep, &TiledTable::timing) > 0) {
     groups_.step_sizes = AddHostGroup(topology.everyone);
   }

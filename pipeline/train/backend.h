@@ -19,6 +19,7 @@ struct Groups {
   Communicator* control = nullptr;     // Set-up, evaluation's sizes, metrics and export.
   Communicator* sizes = nullptr;       // The message that precedes each training batch.
   Communicator* step_sizes = nullptr;  // The same, for ids that are chosen within the step.
+  Communicator* saves = nullptr;       // Checkpoints, which are written beside training.
   // All ranks, over the device's memory.
   Communicator* dense = nullptr;
   // This replica, over the device's memory.

@@ -4,6 +4,12 @@
 
 namespace tessera {
 
+void Wishes::Merge(const Wishes& other) {
+  stop = std::max(stop, other.stop);
+  if (other.sync_schedule.revision > sync_schedule.revision) sync_schedule = other.sync_schedule;
+  checkpoint = std::max(checkpoint, other.checkpoint);
+}
+
 BatchTotals& BatchTotals::operator+=(const BatchTotals& other) {
   samples += other.samples;
   weight += other.weight;
@@ -30,7 +36,7 @@ void DenseInputs::Fill(const Batch& batch, double global_weight) {
 
 BatchSlot::BatchSlot(Device& device, const Shard& shard, const JobConfig& config)
     : routes_sent_ahead(shard.routes_sent_ahead().size()),
-      dense(device, config.max_rank_batch_size(), config.model.dense_features),
+      dense(device, config.max_rank_batch_size(), config.model->dense_features()),
       results(device, config.max_rank_batch_size() * sizeof(float), Memory::kStaging),
       uploaded(device.NewEvent()),
       exchanged(device.NewEvent()),

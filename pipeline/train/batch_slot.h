@@ -25,6 +25,10 @@ struct SyncSchedule {
 struct Wishes {
   int64_t stop = 0;
   SyncSchedule sync_schedule;
+  // Above 0, this attempt should begin its checkpoint of that number after the batch.
+  int64_t checkpoint = 0;
+
+  void Merge(const Wishes& other);
 };
 
 // Sums over all ranks' shares of a global batch.
@@ -73,7 +77,11 @@ struct BatchSlot {
   int64_t step = 0;  // Counts from 0.
   Batch batch;
   BatchTotals totals;
-  SyncSchedule sync_schedule;
+  int64_t first_sample = 0;      // Where this rank's share begins in the global batch.
+  int64_t bad_rows_in_pass = 0;  // Up to and with this batch.
+  Wishes wishes;                 // Of all ranks.
+  // Whether it follows the last batch, and is only there to be looked up early for a checkpoint.
+  bool is_past_end = false;
   std::vector<RoutedBatch> sparse;  // One for each of the shard's routes.
   size_t routes_sent_ahead;
   DenseInputs dense;

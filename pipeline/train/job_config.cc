@@ -1,9 +1,9 @@
 #include "pipeline/train/job_config.h"
 
 #include <cmath>
-#include <numbers>
 #include <stdexcept>
 
+#include "pipeline/model/model_tree.h"
 #include "proto/assignment.pb.h"
 #include "proto/job_schema.h"
 
@@ -22,9 +22,7 @@ std::optional<LearnedWeights> LearnedWeightsOf(const v1::FeatureSpec& feature) {
       learned = {.feature_name = feature.columns(0),
                  .size = transform.position_weights().max_length()};
     } else if (transform.has_time_decay()) {
-      learned = {.feature_name = feature.columns(0),
-                 .kind = ProcessorKind::kTimeDecay,
-                 .initial_value = std::log(std::numbers::ln2 / transform.time_decay().half_life())};
+      learned = {.feature_name = feature.columns(0), .kind = ProcessorKind::kTimeDecay};
     } else if (transform.has_top_k()) {
       learned.value().top_k = transform.top_k().k();
     }
@@ -82,18 +80,9 @@ Tiling TilingOf(const JobSchema& schema, const v1::Plan& plan) {
   return tiling;
 }
 
-DlrmShape ShapeOf(const JobSchema& schema, const v1::ModelSpec& model) {
-  const auto with_layers = [&](const auto& preset) -> DlrmShape {
-    return {.dense_features = std::ssize(schema.dense),
-            .sparse_features = std::ssize(schema.sparse),
-            .bottom = {preset.bottom().begin(), preset.bottom().end()},
-            .top = {preset.top().begin(), preset.top().end()}};
-  };
-  if (model.has_dlrm()) return with_layers(model.dlrm());
-  DlrmShape shape = with_layers(model.dcn_v2());
-  shape.cross_layers = model.dcn_v2().cross_layers();
-  shape.cross_rank = model.dcn_v2().rank();
-  return shape;
+DenseSharding DenseShardingOf(const v1::ParallelSpec& parallel, const Topology& topology) {
+  if (parallel.dense() != v1::ParallelSpec::SHARDED) return {};
+  return {topology.world_size(), parallel.dense_unit_size()};
 }
 
 OptimizerConfig AdagradOf(OptimizerKind kind, const v1::OptimizerSpec::Adagrad& spec) {
@@ -149,16 +138,18 @@ JobConfig ConfigOf(const v1::Assignment& assignment) {
   const v1::JobSpec& job = assignment.spec();
   const JobSchema schema = SchemaOf(job);
   const bool is_bf16 = job.train().dense_precision() == v1::TrainSpec::BF16;
-  return {.topology = TopologyOf(assignment),
+  const Topology topology = TopologyOf(assignment);
+  return {.topology = topology,
           .seed = job.seed(),
           .tiling = TilingOf(schema, assignment.plan()),
-          .model = ShapeOf(schema, job.model()),
+          .model = ModelTreeOf(job)->architecture(),
           .operand_dtype = is_bf16 ? Dtype::kBf16 : Dtype::kFp32,
           .sparse_optimizer = OptimizerOf(job.optimizer().sparse()),
           .dense_optimizer = OptimizerOf(job.optimizer().dense()),
           .batch_size = job.train().batch_size(),
           .pipeline = PipelineOf(job.parallel(), assignment.plan()),
-          .trace_steps = job.train().trace_steps()};
+          .trace_steps = job.train().trace_steps(),
+          .dense_sharding = DenseShardingOf(job.parallel(), topology)};
 }
 
 }  // namespace tessera

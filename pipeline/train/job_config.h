@@ -3,6 +3,7 @@
 // An assignment in the pipeline's own terms, so that the step loop needs no Protobuf.
 
 #include <cstdint>
+#include <memory>
 
 #include "kernels/optimizer.h"
 #include "pipeline/embedding/tiling.h"
@@ -44,13 +45,14 @@ struct JobConfig {
   Topology topology;
   uint64_t seed = 0;
   Tiling tiling;
-  DlrmShape model;
+  std::shared_ptr<const Architecture> model;
   Dtype operand_dtype = Dtype::kFp32;
   OptimizerConfig sparse_optimizer;
   OptimizerConfig dense_optimizer;
   int64_t batch_size = 0;  // Over all ranks.
   PipelineConfig pipeline;
   int64_t trace_steps = 0;
+  DenseSharding dense_sharding;
 
   // The most samples that one rank has in one step.
   int64_t max_rank_batch_size() const {

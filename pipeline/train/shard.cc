@@ -1,6 +1,8 @@
 #include "pipeline/train/shard.h"
 
 #include <algorithm>
+#include <map>
+#include <string>
 
 namespace tessera {
 namespace {
@@ -14,35 +16,35 @@ std::vector<Route> RoutesOf(const JobConfig& config, const Model& model) {
   return routes;
 }
 
-// Returns its offset.
-int64_t AddParameter(const LearnedWeights& learned, const Model& model, Parameters& parameters) {
-  const bool is_decay = learned.kind == ProcessorKind::kTimeDecay;
-  return parameters.Add(model.embeddings_path() + "._feature_processors." + learned.feature_name +
-                            (is_decay ? ".log_rate" : ".position_weight"),
-                        {learned.size}, {Initializer::Kind::kConstant, learned.initial_value});
+// By the names of their features.
+std::map<std::string, const Parameter*> ProcessorParameters(const Architecture& model,
+                                                            const ParameterLayout& layout) {
+  std::map<std::string, const Parameter*> parameters;
+  for (const auto& [feature, processor] : model.embeddings().processors()) {
+    parameters[feature] = &layout.Of(*processor, 0);
+  }
+  return parameters;
 }
 
 }  // namespace
 
-Shard::Shard(Device& device, const JobConfig& config, ReplicaPeers peers)
-    : parameters(device),
-      model(NewDlrm({device, parameters, config.max_rank_batch_size(), config.operand_dtype},
-                    config.model)),
+Shard::Shard(Device& device, const JobConfig& config, ReplicaPeers peers, Communicator* dense_group)
+    : topology(config.topology),
+      parameters(device, ParameterLayout(*config.model, config.dense_sharding),
+                 {config.dense_optimizer.kind, config.pipeline.stashes_gradients, dense_group}),
+      model(config.model->Bind(
+          {device, parameters, config.max_rank_batch_size(), config.operand_dtype})),
       routes(RoutesOf(config, *model)),
-      tables(device, routes.front(), config.sparse_optimizer.kind, config.seed) {
-  std::vector<int64_t> offsets;
-  offsets.reserve(config.tiling.features.size());
-  for (const PooledFeature& feature : config.tiling.features) {
-    offsets.push_back(feature.learned ? AddParameter(*feature.learned, *model, parameters) : 0);
-  }
-  parameters.Allocate(config.dense_optimizer.kind, config.pipeline.stashes_gradients);
-
+      tables(device, routes.front(), config.sparse_optimizer.kind, config.seed),
+      changes(device, tables.tiles()) {
+  const auto trained = ProcessorParameters(*config.model, parameters.layout());
   for (const Route& route : routes) {
     const size_t bytes = route.learned_features.size() * sizeof(Processor);
     auto* processor = processors.emplace_back(device, bytes).host<Processor>();
     for (const int32_t feature : route.learned_features) {
       const LearnedWeights& learned = *config.tiling.features[feature].learned;
-      *processor++ = {parameters.values(offsets[feature]), parameters.gradients(offsets[feature]),
+      const Parameter& parameter = *trained.at(learned.feature_name);
+      *processor++ = {parameters.SliceOf(parameter).values, parameters.GradientsOf(parameter),
                       learned.size, learned.kind};
     }
   }
@@ -60,6 +62,20 @@ void Shard::Initialize(Device& device, uint64_t seed, Stream& stream) {
     if (sync) sync->Initialize(handle);
   });
   parameters.Initialize(seed, stream);
+  counters = {};
+}
+
+void Shard::DrawTables(Device& device, Stream& stream) {
+  RunAndWait(device, stream, [this](StreamHandle handle) { tables.Draw(handle); });
+}
+
+void Shard::NoteUpdate(const Lookup& lookup, StreamHandle stream) {
+  changes.NoteUpdate(lookup, stream);
+  if (sync) sync->NoteUpdate(lookup, stream);
+}
+
+void Shard::SyncReplicas(int64_t step, Stream& stream) {
+  changes.NoteLists(sync->Sync(step, stream), stream);
 }
 
 std::span<const Route> Shard::routes_sent_ahead() const {
@@ -73,35 +89,6 @@ Mirrored<Processor> Shard::ProcessorsOf(size_t route) const {
 void Shard::WithWholeModel(int64_t step, Stream& stream, const std::function<void()>& look) {
   if (!sync) return look();
   sync->WithAverage(step, stream, look);
-}
-
-std::vector<ShardedTensor> Shard::StateDict() const {
-  const Route& route = routes.front();
-  std::vector<ShardedTensor> tensors;
-  for (const TiledTable& table : route.tiling.tables) {
-    const std::string key = model->embeddings_path() + ".embedding_bags." + table.name + ".weight";
-    ShardedTensor& tensor = tensors.emplace_back(
-        TensorInfo{key, {table.rows, table.dim}, table.dtype}, table.replicated);
-    for (const Tile& tile : table.tiles) {
-      if (!table.replicated && !tile.empty() && tile.rank != route.rank) {
-        tensor.parts.push_back({tile});
-      }
-    }
-  }
-  for (size_t index = 0; index < route.local_tiles.size(); ++index) {
-    const auto& [table, tile] = route.local_tiles[index];
-    tensors[table].parts.push_back({tile, tables.tiles().host[index].weights});
-  }
-  for (ShardedTensor& tensor : tensors) {
-    std::ranges::stable_sort(tensor.parts, {}, [](const auto& part) { return part.tile.rank; });
-  }
-
-  for (const Parameter& parameter : parameters.list()) {
-    ShardedTensor& tensor = tensors.emplace_back(TensorInfo{parameter.name, parameter.shape}, true);
-    const Tile whole = {0, tensor.rows(), 0, tensor.columns(), route.rank};
-    tensor.parts.push_back({whole, parameters.values(parameter.offset)});
-  }
-  return tensors;
 }
 
 }  // namespace tessera

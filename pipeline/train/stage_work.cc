@@ -55,13 +55,14 @@ void StageWork::LookUp(BatchSlot& slot, StreamHandle stream) {
 
 void StageWork::Predict(BatchSlot& slot, StreamHandle stream) {
   const int64_t rows = slot.batch.size;
-  if (rows == 0) return;
   const float* logits = shard_.model->Forward(slot.dense.features(rows),
                                               embeddings_.Pooled(slot.pooled_copy, rows), stream);
   device_.Copy(logits, slot.results.data(), rows * sizeof(float), stream);
 }
 
 void StageWork::ForwardAndBackward(BatchSlot& slot, StreamHandle stream) {
+  // Gathering and scattering units are collectives, which a replay cannot hold.
+  if (shard_.parameters.layout().is_sharded()) return RunModel(slot, stream);
   const ReplayKey key = {&slot, embeddings_.Pooled(slot.pooled_copy, 0).data, slot.batch.size};
   device_.Replay(key, [this, &slot](StreamHandle in) { RunModel(slot, in); }, stream);
 }
@@ -69,11 +70,6 @@ void StageWork::ForwardAndBackward(BatchSlot& slot, StreamHandle stream) {
 // Depends on nothing but the replay's key.
 void StageWork::RunModel(const BatchSlot& slot, StreamHandle stream) {
   const int64_t rows = slot.batch.size;
-  if (rows == 0) {
-    const std::span<float> sums = shard_.parameters.gradients_and_loss();
-    device_.Zero(sums.data(), sums.size_bytes(), stream);
-    return;
-  }
   Model& model = *shard_.model;
   const float* logits =
       model.Forward(slot.dense.features(rows), embeddings_.Pooled(slot.pooled_copy, rows), stream);
@@ -93,7 +89,7 @@ void StageWork::ReturnGradients(BatchSlot& slot, StreamHandle stream) {
 }
 
 void StageWork::ReduceDense(BatchSlot& /*slot*/, StreamHandle stream) {
-  const std::span<float> sums = shard_.parameters.gradients_and_loss();
+  const std::span<float> sums = shard_.parameters.replicated_gradients_and_loss();
   groups_.dense->AllReduce(sums.data(), std::ssize(sums), stream);
 }
 
@@ -104,16 +100,16 @@ void StageWork::UpdateTables(BatchSlot& slot, StreamHandle stream) {
 
 void StageWork::UpdateRows(const RoutedBatch& part, int64_t batch, StreamHandle stream) {
   const int replicas = config_.topology.replica_count();
-  embeddings_.Update(part, config_.sparse_optimizer.ShardedAt(batch + 1, replicas), stream);
-  if (shard_.sync) shard_.sync->NoteUpdate(part.lookup(), stream);
+  embeddings_.Update(part, config_.sparse_optimizer.ShardedAt(SparseStep(batch), replicas), stream);
+  shard_.NoteUpdate(part.lookup(), stream);
 }
 
 void StageWork::UpdateReplicated(BatchSlot& slot, StreamHandle stream) {
   const std::span<float> sums = shard_.tables.replicated_gradients();
   if (!sums.empty()) {
     groups_.dense->AllReduce(sums.data(), std::ssize(sums), stream);
-    device_.kernels().UpdateReplicatedRows(shard_.tables.tiles(),
-                                           config_.sparse_optimizer.At(slot.step + 1), stream);
+    device_.kernels().UpdateReplicatedRows(
+        shard_.tables.tiles(), config_.sparse_optimizer.At(SparseStep(slot.step)), stream);
   }
   UpdateDense(slot.step, stream);
   device_.Copy(shard_.parameters.loss(), slot.results.data(), sizeof(float), stream);
@@ -121,15 +117,20 @@ void StageWork::UpdateReplicated(BatchSlot& slot, StreamHandle stream) {
 
 void StageWork::UpdateDense(int64_t batch, StreamHandle stream) {
   const PipelineConfig& pipeline = config_.pipeline;
-  if (!pipeline.stashes_gradients || batch < pipeline.start_batch) {
-    shard_.parameters.Update(config_.dense_optimizer.At(batch + 1), stream);
-    return;
+  OptimizerCounters& counters = shard_.counters;
+  if (counters.has_stash) {
+    shard_.parameters.UpdateFromStash(config_.dense_optimizer.At(++counters.dense_steps), stream);
   }
-  // The first batch to be stashed takes no step, so from then on the optimizer's count is one less.
-  if (batch > pipeline.start_batch) {
-    shard_.parameters.UpdateFromStash(config_.dense_optimizer.At(batch), stream);
+  counters.has_stash = pipeline.stashes_gradients && batch >= pipeline.start_batch;
+  if (counters.has_stash) {
+    shard_.parameters.StashGradients(stream);
+  } else {
+    shard_.parameters.Update(config_.dense_optimizer.At(++counters.dense_steps), stream);
   }
-  shard_.parameters.StashGradients(stream);
+}
+
+int64_t StageWork::SparseStep(int64_t batch) const {
+  return shard_.counters.sparse_steps_before + batch + 1;
 }
 
 }  // namespace tessera

@@ -22,7 +22,8 @@ class StageWork {
 
   // All that was not looked up early.
   void LookUp(BatchSlot& slot, StreamHandle stream);
-  // Leaves the logits in the slot's results.
+  // These two run on an empty batch too, since peers may need this rank's share of the layers.
+  // The first leaves the logits in the slot's results.
   void Predict(BatchSlot& slot, StreamHandle stream);
   void ForwardAndBackward(BatchSlot& slot, StreamHandle stream);
   // After it, all dense gradients are there. The routes that are looked up in the step are updated
@@ -34,10 +35,13 @@ class StageWork {
   // Replicated tables and dense layers. Leaves the loss in the slot's results.
   void UpdateReplicated(BatchSlot& slot, StreamHandle stream);
 
+  Matrix Pooled(int copy, int64_t rows) const { return embeddings_.Pooled(copy, rows); }
+
  private:
   void RunModel(const BatchSlot& slot, StreamHandle stream);
   void UpdateRows(const RoutedBatch& part, int64_t batch, StreamHandle stream);
   void UpdateDense(int64_t batch, StreamHandle stream);
+  int64_t SparseStep(int64_t batch) const;
 
   Device& device_;
   Groups groups_;

@@ -1,12 +1,16 @@
 #include "pipeline/train/stages.h"
 
+#include <utility>
+
 namespace tessera {
 
 using enum StreamRole;
 
-Stages::Stages(Device& device, const Groups& groups, const JobConfig& config, Shard& shard)
+Stages::Stages(Device& device, const Groups& groups, const JobConfig& config, Shard& shard,
+               Beat beat)
     : config_(config),
       shard_(shard),
+      beat_(std::move(beat)),
       work_(device, groups, config, shard),
       trace_(device, config.trace_steps),
       tables_updated_(device.NewEvent()),
@@ -23,6 +27,7 @@ Stages::Stages(Device& device, const Groups& groups, const JobConfig& config, Sh
 // The stage is a template argument, so that the closure is small enough to need no allocation.
 template <const Stages::Stage& kStage>
 void Stages::Run(BatchSlot& slot) {
+  beat_(kStage.name);
   stream(kStage.role).Run([this, &slot](StreamHandle handle) {
     const auto issue = [&] { (work_.*kStage.work)(slot, handle); };
     if (slot.pass == Pass::kScore) return issue();
@@ -62,6 +67,10 @@ void Stages::SendIds(BatchSlot& slot, Pass pass) {
 
 void Stages::Train(BatchSlot& slot, BatchSlot* next) {
   Stream& compute = stream(kCompute);
+  if (std::exchange(assumes_early_lookup_, false)) {
+    slot.is_looked_up_early = true;
+    slot.pooled_copy = 1 - pooled_copy_;
+  }
   LookUp(slot);
   const bool looks_ahead = next != nullptr && config_.pipeline.kind == PipelineKind::kSemiSync &&
                            slot.step >= config_.pipeline.start_batch;
@@ -85,9 +94,11 @@ void Stages::Train(BatchSlot& slot, BatchSlot* next) {
   Run<kUpdateDense>(slot);
   compute.Record(*slot.done);
 
-  const int64_t interval = slot.sync_schedule.interval;
-  if (shard_.sync && interval > 0 && slot.step % interval == 0)
-    shard_.sync->Sync(slot.step, compute);
+  const int64_t interval = slot.wishes.sync_schedule.interval;
+  if (shard_.sync && interval > 0 && slot.step % interval == 0) {
+    beat_("sync");
+    shard_.SyncReplicas(slot.step, compute);
+  }
 }
 
 void Stages::Score(BatchSlot& slot) {

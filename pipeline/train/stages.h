@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -15,6 +16,9 @@
 
 namespace tessera {
 
+// As JobControl::Beat.
+using Beat = std::function<void(const char* stage)>;
+
 // The stages that follow the loader, and the streams and events that order them:
 //
 //   copy     upload
@@ -22,6 +26,8 @@ namespace tessera {
 //   compute                     pool, all-to-all, dense, all-to-all, update tables, update dense
 //   reduce                                                           all-reduce
 //   lookup                                        the next batch's pool, all-to-all (semi-sync)
+//
+// Sharded dense layers are gathered, and their gradients scattered, within "dense".
 //
 // Calls only enqueue, but for a sync and for ids that are chosen within the step. One thread makes
 // them, in the same order on every rank, which fixes the order of all collectives. Destruction
@@ -34,7 +40,9 @@ class Stages {
     void (StageWork::*work)(BatchSlot&, StreamHandle);
   };
 
-  Stages(Device& device, const Groups& groups, const JobConfig& config, Shard& shard);
+  Stages(
+      Device& device, const Groups& groups, const JobConfig& config, Shard& shard,
+      Beat beat = [](const char*) {});
 
   void SendIds(BatchSlot& slot, Pass pass);
 
@@ -42,6 +50,12 @@ class Stages {
   void Train(BatchSlot& slot, BatchSlot* next);
   void Score(BatchSlot& slot);
 
+  // Where the embeddings of the next batch to train lie, if it is looked up early.
+  Matrix EarlyEmbeddings(int64_t rows) const { return work_.Pooled(1 - pooled_copy_, rows); }
+  // Before the first batch: its embeddings are there already, from a checkpoint.
+  void AssumeEarlyLookUp() { assumes_early_lookup_ = true; }
+
+  const Beat& beat() const { return beat_; }
   // Work put here is ordered with all reads and writes of the weights.
   Stream& compute_stream() { return stream(StreamRole::kCompute); }
   Trace& trace() { return trace_; }
@@ -55,9 +69,11 @@ class Stages {
 
   const JobConfig& config_;
   Shard& shard_;
+  Beat beat_;
   StageWork work_;
   std::optional<InStepRouter> in_step_router_;
   int pooled_copy_ = 0;  // The one that the latest batch to compute has.
+  bool assumes_early_lookup_ = false;
   Trace trace_;
   std::unique_ptr<Event> tables_updated_;
   std::unique_ptr<Event> gradients_ready_;
