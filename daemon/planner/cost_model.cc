@@ -41,6 +41,18 @@ double SyncSeconds(const Workload& job, const ReplicaGrid& grid, const TileLoad&
   return (packing + AllReduceSeconds(bytes, grid.replicas(), grid.SyncCost(tile.place))) / interval;
 }
 
+double DenseExchangeSeconds(const DenseLoad& dense, const ReplicaGrid& grid) {
+  const double latency = grid.hardware().speeds.collective_seconds;
+  const auto all_reduce = [&](double floats) {
+    return AllReduceSeconds(kFloatBytes * floats, grid.world_size(), grid.WorldCost());
+  };
+  if (!dense.is_sharded) return latency + all_reduce(dense.parameters);
+  // Two gathers and a scatter for each unit, each half an all-reduce. The last unit is still there
+  // when the backward pass begins, and the loss takes that collective's turn.
+  return 3 * latency * std::ssize(dense.units) +
+         all_reduce(3 * dense.parameters - dense.units.back()) / 2;
+}
+
 }  // namespace
 
 Charge<StepTime> TimeOfTile(const Workload& job, const ReplicaGrid& grid, const TileLoad& tile) {
@@ -92,8 +104,7 @@ StepTime FixedTime(const Workload& job, const ReplicaGrid& grid, bool has_copies
   if (grid.world_size() == 1) return time;
 
   const double latency = speeds.collective_seconds;
-  time[kDenseReduce] = latency + AllReduceSeconds(kFloatBytes * job.dense.parameters,
-                                                  grid.world_size(), grid.WorldCost());
+  time[kDenseReduce] = DenseExchangeSeconds(job.dense, grid);
   if (has_copies) time[kTableReduce] = latency;
   if (grid.places() > 1) {
     time[kIdExchange] = latency;

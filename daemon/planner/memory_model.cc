@@ -27,6 +27,9 @@ constexpr double kGpuSlack = 1.25;
 constexpr double kSlotBytes = 256;
 constexpr double kSegmentBytes = 96;
 constexpr double kExportBufferBytes = 32 * kMebibyte;
+constexpr double kCheckpointBufferBytes = 64 * kMebibyte;
+// What Gloo gathers and scatters sharded dense units through.
+constexpr double kUnitRoundBytes = 4 * kMebibyte;
 constexpr double kSyncPortionBytes = 32 * kMebibyte;
 
 double RankBatchSize(const Workload& job, const ReplicaGrid& grid) {
@@ -48,6 +51,23 @@ double PooledBuffers(const Workload& job) {
 void AddWeights(const Workload& job, bool gpus, const TileLoad& tile, RankBytes& bytes) {
   bytes.in(gpus)[kTables] += tile.table.weight_bytes * tile.width() * tile.rows();
   bytes.in(gpus)[kOptimizerState] += job.StateBytes(tile.width()) * tile.rows();
+  // A bit for each row tells whether it has changed since the last checkpoint.
+  bytes.in(gpus)[kProcess] += tile.rows() / 8.0;
+}
+
+double DenseModelBytes(const Workload& job, const ReplicaGrid& grid) {
+  const DenseLoad& dense = job.dense;
+  const StateWidths state = StateWidthsOf(job.dense_optimizer, 1);
+  const double held = kFloatBytes * (2 + job.stashes_gradients + state.first + state.second);
+  const double operand = dense.is_bf16 ? kHalfBytes : 0;
+  if (!dense.is_sharded || grid.world_size() == 1) return (held + operand) * dense.parameters;
+
+  // One unit's weights and gradients are whole.
+  const double largest = std::ranges::max(dense.units);
+  const double rounds =
+      grid.hardware().gpus ? 0 : std::min(kUnitRoundBytes, 2 * kFloatBytes * largest);
+  return held * dense.parameters / grid.world_size() + (2 * kFloatBytes + operand) * largest +
+         rounds;
 }
 
 // For a rank that sends the tile so many samples.
@@ -136,14 +156,9 @@ RankBytes FixedBytes(const Workload& job, const ReplicaGrid& grid) {
   RankBytes bytes;
   Amounts<MemoryPart>& device = bytes.in(gpus);
   const DenseLoad& dense = job.dense;
-  const StateWidths state = StateWidthsOf(job.dense_optimizer, 1);
-  device[kDenseModel] =
-      kFloatBytes * dense.parameters * (2 + job.stashes_gradients + state.first + state.second);
+  device[kDenseModel] = DenseModelBytes(job, grid);
   device[kActivations] = kFloatBytes * samples * dense.activations;
-  if (dense.is_bf16) {
-    device[kDenseModel] += kHalfBytes * dense.parameters;
-    device[kActivations] += kHalfBytes * samples * dense.operands;
-  }
+  if (dense.is_bf16) device[kActivations] += kHalfBytes * samples * dense.operands;
   device[kPooled] = PooledBuffers(job) * samples * pooled_bytes;
   device[kBatches] = batches * samples * kFloatBytes * dense.inputs;
   if (grid.replicas() > 1) device[kSync] = std::min(kSyncPortionBytes, table_bytes / grid.places());
@@ -153,6 +168,8 @@ RankBytes FixedBytes(const Workload& job, const ReplicaGrid& grid) {
   bytes.host[kProcess] = kProgramFileBytes + kProcessBytes;
   bytes.host[kProcess] += gpus ? kCudaHostBytes : kThreadBytes * grid.hardware().threads;
   if (job.exports) bytes.host[kProcess] += std::min(kExportBufferBytes, table_bytes);
+  bytes.host[kProcess] +=
+      std::min(kCheckpointBufferBytes, table_bytes / grid.places() + device[kDenseModel]);
   if (gpus) bytes.gpu[kProcess] = kCudaDeviceBytes;
   return bytes;
 }

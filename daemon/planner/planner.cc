@@ -12,6 +12,7 @@
 #include "daemon/planner/placement.h"
 #include "daemon/planner/prediction.h"
 #include "daemon/planner/shortage.h"
+#include "daemon/planner/stored_plan.h"
 
 namespace tessera {
 namespace {
@@ -147,21 +148,23 @@ void ShowTraffic(const Workload& job, std::span<const TableCut> cuts, v1::Foreca
   }
 }
 
-v1::PlanReport PlanByTotalMemory(const v1::JobSpec& job, const DataProfile& data,
-                                 const Hardware& hardware) {
-  const JobSchema schema = SchemaOf(job);
-  const Workload workload = WorkloadOf(job, schema, data);
-  const ReplicaGrid grid(hardware, workload.replicas,
-                         job.parallel().replica_layout() == v1::ParallelSpec::INTERLEAVED);
-  v1::PlanReport report;
-  report.set_refusal(RefuseTileCount(workload, grid));
-  if (!report.refusal().empty()) return report;
+ReplicaGrid GridOf(const v1::ParallelSpec& parallel, const Hardware& hardware) {
+  return {hardware, parallel.replicas(),
+          parallel.replica_layout() == v1::ParallelSpec::INTERLEAVED};
+}
 
-  const std::vector<TableCut> cuts = PlaceTables(workload, grid);
+v1::PlanReport ReportOf(const v1::JobSpec& job, const JobSchema& schema, const DataProfile& data,
+                        const Workload& workload, const ReplicaGrid& grid,
+                        std::span<const TableCut> cuts) {
+  const Hardware& hardware = grid.hardware();
+  v1::PlanReport report;
   ShowCuts(workload, grid, cuts, *report.mutable_plan());
   PlanPipelining(job, schema, *report.mutable_plan());
 
   const Prediction prediction = Predict(workload, grid, cuts);
+  report.mutable_plan()->set_snapshot_bytes(job.checkpoint().has_snapshot_bytes()
+                                                ? job.checkpoint().snapshot_bytes()
+                                                : SpareHostBytesPerRank(hardware, prediction));
   v1::Forecast& forecast = *report.mutable_forecast();
   ShowPrediction(prediction, hardware, forecast);
   ShowHardware(hardware, workload.dense.is_bf16, *forecast.mutable_hardware());
@@ -173,6 +176,17 @@ v1::PlanReport PlanByTotalMemory(const v1::JobSpec& job, const DataProfile& data
     report.set_refused_table(shortage->table);
   }
   return report;
+}
+
+v1::PlanReport PlanByTotalMemory(const v1::JobSpec& job, const DataProfile& data,
+                                 const Hardware& hardware) {
+  const JobSchema schema = SchemaOf(job);
+  const Workload workload = WorkloadOf(job, schema, data);
+  const ReplicaGrid grid = GridOf(job.parallel(), hardware);
+  v1::PlanReport refused;
+  refused.set_refusal(RefuseTileCount(workload, grid));
+  if (!refused.refusal().empty()) return refused;
+  return ReportOf(job, schema, data, workload, grid, PlaceTables(workload, grid));
 }
 
 }  // namespace
@@ -193,6 +207,14 @@ v1::PlanReport MakePlan(const v1::JobSpec& job, const DataProfile& data, const H
         hardware.memories[index].total_bytes);
   }
   return squeezed;
+}
+
+v1::PlanReport MakePlanLike(const v1::Plan& earlier, const v1::JobSpec& job,
+                            const DataProfile& data, const Hardware& hardware) {
+  const JobSchema schema = SchemaOf(job);
+  const Workload workload = WorkloadOf(job, schema, data);
+  const ReplicaGrid grid = GridOf(job.parallel(), hardware);
+  return ReportOf(job, schema, data, workload, grid, CutsOfStoredPlan(earlier, workload, grid));
 }
 
 v1::Plan ForWorkers(v1::Plan plan) {

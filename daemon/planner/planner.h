@@ -12,6 +12,12 @@ namespace tessera {
 // Throws std::invalid_argument unless the job's replicas divide the workers.
 v1::PlanReport MakePlan(const v1::JobSpec& job, const DataProfile& data, const Hardware& hardware);
 
+// As MakePlan, but with the tiles and shardings of `earlier`, which may come from a file. All else
+// is worked out anew. Throws std::invalid_argument unless it is a plan for these tables, workers
+// and replicas.
+v1::PlanReport MakePlanLike(const v1::Plan& earlier, const v1::JobSpec& job,
+                            const DataProfile& data, const Hardware& hardware);
+
 // The plan without what is only for people.
 v1::Plan ForWorkers(v1::Plan plan);
 

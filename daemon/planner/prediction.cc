@@ -1,6 +1,7 @@
 #include "daemon/planner/prediction.h"
 
 #include <algorithm>
+#include <limits>
 
 namespace tessera {
 
@@ -48,6 +49,21 @@ Prediction Predict(const Workload& job, const ReplicaGrid& grid, std::span<const
     prediction.needed_bytes.push_back(needed);
   }
   return prediction;
+}
+
+int64_t SpareHostBytesPerRank(const Hardware& hardware, const Prediction& prediction) {
+  // The rest is for the prediction's error, the page cache and other programs.
+  constexpr double kUsableShare = 0.75;
+  constexpr double kLargestBytes = 0x1p62;
+  int64_t least = std::numeric_limits<int64_t>::max();
+  for (size_t index = 0; index < hardware.memories.size(); ++index) {
+    const MemoryBudget& memory = hardware.memories[index];
+    if (memory.is_gpu || memory.ranks.empty()) continue;
+    const double spare = kUsableShare * (memory.free_bytes - prediction.needed_bytes[index]);
+    const double share = std::clamp(spare / std::ssize(memory.ranks), 0.0, kLargestBytes);
+    least = std::min(least, static_cast<int64_t>(share));
+  }
+  return least;
 }
 
 }  // namespace tessera

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <vector>
 
@@ -21,5 +22,9 @@ struct Prediction {
 
 // `cuts` has one for each table. Pure.
 Prediction Predict(const Workload& job, const ReplicaGrid& grid, std::span<const TableCut> cuts);
+
+// What every rank may take, on top of the prediction, of the host memory that is tightest. It is
+// the largest integer if no memory is known.
+int64_t SpareHostBytesPerRank(const Hardware& hardware, const Prediction& prediction);
 
 }  // namespace tessera

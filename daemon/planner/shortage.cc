@@ -152,6 +152,7 @@ class Adviser {
         table.weight_bytes = kHalfBytes;
       }
     });
+    TryChanged("`parallel.dense: sharded`", [](Workload& job) { job.dense.is_sharded = true; });
     TryChanged("half the train.batch_size",
                [](Workload& job) { job.batch_size -= job.batch_size / 2; });
     if (job_.tables[table_].cut != Cut::kAuto) {

@@ -23,18 +23,24 @@ OptimizerKind KindOf(const v1::OptimizerSpec& optimizer) {
 }
 
 void AddProduct(double inputs, double outputs, DenseLoad& dense) {
-  dense.parameters += inputs * outputs;
   dense.activations += outputs;
   dense.operands += inputs + outputs;
   // A multiplication and an addition, in each of three products.
   dense.flops += 6 * inputs * outputs;
 }
 
+// One layer's, which join the last unit if that has room.
+void AddParameters(double count, DenseLoad& dense) {
+  dense.parameters += count;
+  if (dense.units.empty() || dense.units.back() + count > dense.unit_size) dense.units.push_back(0);
+  dense.units.back() += count;
+}
+
 void AddLayers(double inputs, const google::protobuf::RepeatedField<int32_t>& widths,
                DenseLoad& dense) {
   for (const int32_t width : widths) {
     AddProduct(inputs, width, dense);
-    dense.parameters += width;
+    AddParameters((inputs + 1) * width, dense);
     dense.activations += inputs;
     inputs = width;
   }
@@ -42,7 +48,9 @@ void AddLayers(double inputs, const google::protobuf::RepeatedField<int32_t>& wi
 
 DenseLoad DenseLoadOf(const v1::JobSpec& job, const JobSchema& schema) {
   DenseLoad dense = {.inputs = static_cast<double>(schema.dense.size()),
-                     .is_bf16 = job.train().dense_precision() == v1::TrainSpec::BF16};
+                     .is_bf16 = job.train().dense_precision() == v1::TrainSpec::BF16,
+                     .is_sharded = job.parallel().dense() == v1::ParallelSpec::SHARDED};
+  if (dense.is_sharded) dense.unit_size = job.parallel().dense_unit_size();
   const double features = std::ssize(schema.sparse);
   const double dim = schema.tables.front().dim;
   if (job.model().has_dlrm()) {
@@ -59,7 +67,7 @@ DenseLoad DenseLoadOf(const v1::JobSpec& job, const JobSchema& schema) {
   for (int layer = 0; layer < dcn.cross_layers(); ++layer) {
     AddProduct(width, dcn.rank(), dense);
     AddProduct(dcn.rank(), width, dense);
-    dense.parameters += width;
+    AddParameters((2.0 * dcn.rank() + 1) * width, dense);
     dense.activations += width;
   }
   AddLayers(width, dcn.top(), dense);

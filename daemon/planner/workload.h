@@ -54,6 +54,11 @@ struct DenseLoad {
   double operands = 0;     // The inputs and output gradients of matrix products.
   double flops = 0;        // Forward and backward.
   bool is_bf16 = false;
+
+  bool is_sharded = false;
+  // A replicated model has the units that `dense: sharded` alone would give it.
+  double unit_size = 1 << 20;
+  std::vector<double> units;
 };
 
 struct Workload {
