@@ -15,6 +15,7 @@
 #include "serializer/allowed_roots.h"
 #include "serializer/export_sources.h"
 #include "serializer/job_folder.h"
+#include "serializer/manifest.h"
 
 namespace tessera {
 namespace {
@@ -58,18 +59,28 @@ void AwaitCheckpoint(Coordinator& coordinator, const std::string& job_id, Export
                  "NO_CHECKPOINT");
 }
 
+bool WasWrittenAfterTheEnd(const fs::path& checkpoint, const v1::Job& job) {
+  if (!job.has_end_time()) return false;
+  const auto written =
+      std::chrono::file_clock::to_sys(fs::last_write_time(checkpoint / kManifestName));
+  return written.time_since_epoch() > std::chrono::seconds(job.end_time().seconds()) +
+                                          std::chrono::nanoseconds(job.end_time().nanos());
+}
+
 // A later job may have the folder by now. An earlier job's checkpoint is this one's too if this one
 // resumed from it.
-bool BelongsTo(const v1::CheckpointManifest& manifest, const v1::Job& job) {
-  return manifest.training().job_id() == job.id() ||
-         (manifest.step() > 0 && manifest.step() == job.origin().resumed_step());
+bool BelongsTo(const CheckpointReader& checkpoint, const v1::Job& job) {
+  const v1::CheckpointManifest& manifest = checkpoint.manifest();
+  if (manifest.training().job_id() == job.id()) return true;
+  return manifest.step() > 0 && manifest.step() == job.origin().resumed_step() &&
+         !WasWrittenAfterTheEnd(checkpoint.path(), job);
 }
 
 std::unique_ptr<CheckpointReader> NewestCheckpointOf(const v1::Job& job) {
   for (const fs::path& path : ListCheckpoints(job.out_dir())) {
     try {
       auto checkpoint = std::make_unique<CheckpointReader>(path);
-      if (BelongsTo(checkpoint->manifest(), job)) return checkpoint;
+      if (BelongsTo(*checkpoint, job)) return checkpoint;
     } catch (const DamagedCheckpoint&) {
       if (fs::exists(path)) throw;
       // Retention took it after the listing, so there is a newer one.

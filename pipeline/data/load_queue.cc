@@ -43,7 +43,7 @@ const Rows& Loader::ResidentRows() {
 
 const Rows& Loader::DecodeWindow(const Window& window) {
   window_rows_.Clear(index_.recipe);
-  for (const Piece& piece : window.pieces) {
+  for (const BlockPiece& piece : window.pieces) {
     Decode(piece.block, {&piece.rows, 1}, window_rows_);
   }
   return window_rows_;

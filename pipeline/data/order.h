@@ -58,14 +58,14 @@ class Lanes {
   int64_t window_bytes_ = 0;
 };
 
-struct Piece {
+struct BlockPiece {
   size_t block = 0;
   RowRange rows;  // In the block.
 };
 
 struct Window {
   RowRange positions;  // In its lane.
-  std::vector<Piece> pieces;
+  std::vector<BlockPiece> pieces;
   int64_t bytes = 0;
   // The window's position i holds row Permute(key)[i] of its pieces, or row i without a key.
   std::optional<uint64_t> key;

@@ -33,7 +33,7 @@ TEST_CASE("Small data is one window, whatever its blocks") {
   REQUIRE(windows.size() == 1);
   REQUIRE(windows[0].size() == 1);
   CHECK(windows[0][0].positions.size() == 80'000);
-  CHECK(std::ranges::is_sorted(windows[0][0].pieces, {}, &Piece::block));
+  CHECK(std::ranges::is_sorted(windows[0][0].pieces, {}, &BlockPiece::block));
 }
 
 TEST_CASE("Windows hold every row, within the memory limit, however long the data is") {
@@ -47,7 +47,7 @@ TEST_CASE("Windows hold every row, within the memory limit, however long the dat
       for (const auto& lane : DealWindows(blocks, Lanes(blocks, limits, kBatch, true), 1)) {
         peak_bytes += std::ranges::max(lane, {}, &Window::bytes).bytes;
         for (const Window& window : lane) {
-          for (const Piece& piece : window.pieces) {
+          for (const BlockPiece& piece : window.pieces) {
             rows_dealt[piece.block] += piece.rows.size();
           }
         }
@@ -63,7 +63,7 @@ TEST_CASE("A batch mixes blocks from all over the data") {
   std::set<size_t> mixed;
   std::set<size_t> tenths;
   for (const auto& lane : DealWindows(blocks, Lanes(blocks, {}, kBatch, true), 1)) {
-    for (const Piece& piece : lane.at(3).pieces) {
+    for (const BlockPiece& piece : lane.at(3).pieces) {
       mixed.insert(piece.block);
       tenths.insert(piece.block / 1000);
     }
