@@ -139,7 +139,7 @@ std::vector<int64_t> CheckpointValues::RowsOf(const std::string& name, const Rec
   for (const StoredPiece* piece : index_.PiecesIn(CheckRequest(name, area, replica), area)) {
     if (piece->replica != replica) continue;
     const int64_t earlier = std::ssize(rows);
-    for (const StoredRows& span : RowsBetween(*piece, area.row_begin, area.row_end, blocks_)) {
+    for (const PieceRows& span : RowsBetween(*piece, area.row_begin, area.row_end, blocks_)) {
       for (int64_t row = span.row; row < span.row + span.count; ++row) {
         rows.push_back(row - area.row_begin);
       }

@@ -61,7 +61,7 @@ class FileSystem {
 
   virtual std::unique_ptr<RandomAccessFile> Open(const std::filesystem::path& path, Links links,
                                                  Caching caching) = 0;
-  // Empties a file that exists.
+  // Replaces a file or a link that has the name.
   virtual std::unique_ptr<AppendOnlyFile> Create(const std::filesystem::path& path) = 0;
   // Its parent must exist. It may exist itself.
   virtual void MakeFolder(const std::filesystem::path& path) = 0;

@@ -97,8 +97,7 @@ class PosixWriter final : public AppendOnlyFile {
  public:
   explicit PosixWriter(std::filesystem::path path)
       : path_(std::move(path)),
-        descriptor_(
-            open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666)) {
+        descriptor_(open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
     if (descriptor_.get() < 0) FailOnPath("create", path_);
   }
 
@@ -183,6 +182,8 @@ std::unique_ptr<RandomAccessFile> OpenPosixFile(const std::filesystem::path& pat
 }
 
 std::unique_ptr<AppendOnlyFile> CreatePosixFile(const std::filesystem::path& path) {
+  // Whatever has the name is not opened, since it may be a link or a pipe.
+  unlink(path.c_str());
   return std::make_unique<PosixWriter>(path);
 }
 
