@@ -33,14 +33,29 @@ prebuilt(
         "include/grpcpp",
         "include/hwy",
         "include/nlohmann",
+        "include/openssl",
         "include/parquet",
         "include/spdlog",
+        "include/sqlite3.h",
         "include/utf8_range.h",
         "include/utf8_validity.h",
         "include/xxhash.h",
         "include/yaml-cpp",
     ],
     variable = "TESSERA_BASE_ENV",
+)
+
+prebuilt(
+    name = "clang",
+    build_file = "//third_party:clang.BUILD",
+    variable = "TESSERA_BASE_ENV",
+)
+
+prebuilt(
+    name = "http",
+    build_file = "//third_party:http.BUILD",
+    paths = ["include/httplib.h"],
+    variable = "TESSERA_HTTP_ENV",
 )
 
 prebuilt(

@@ -3,8 +3,14 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/support/channel_arguments.h>
+#include <grpcpp/support/client_interceptor.h>
 
+#include <algorithm>
+#include <initializer_list>
 #include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
 
 #include "daemon/rpc/error_details.pb.h"
 #include "proto/message_text.h"
@@ -33,10 +39,83 @@ std::optional<rpc::ErrorInfo> ErrorInfoOf(const grpc::Status& status) {
   return std::nullopt;
 }
 
+namespace hooks = grpc::experimental;
+
+class TokenSender final : public hooks::Interceptor {
+ public:
+  explicit TokenSender(std::string header) : header_(std::move(header)) {}
+
+  void Intercept(hooks::InterceptorBatchMethods* batch) override {
+    using Point = hooks::InterceptionHookPoints;
+    if (batch->QueryInterceptionHookPoint(Point::PRE_SEND_INITIAL_METADATA)) {
+      batch->GetSendInitialMetadata()->emplace("authorization", header_);
+    }
+    batch->Proceed();
+  }
+
+ private:
+  std::string header_;
+};
+
+// gRPC's own call credentials need TLS, which loopback does without.
+class TokenSenderFactory final : public hooks::ClientInterceptorFactoryInterface {
+ public:
+  explicit TokenSenderFactory(const std::string& token) : header_("Bearer " + token) {}
+
+  hooks::Interceptor* CreateClientInterceptor(hooks::ClientRpcInfo* /*call*/) override {
+    return new TokenSender(header_);
+  }
+
+ private:
+  std::string header_;
+};
+
+std::shared_ptr<grpc::ChannelCredentials> TransportFor(const Credentials& credentials) {
+  if (credentials.authority.empty()) return grpc::InsecureChannelCredentials();
+  return grpc::SslCredentials({.pem_root_certs = credentials.authority,
+                               .pem_private_key = credentials.key,
+                               .pem_cert_chain = credentials.certificate});
+}
+
+// gRPC reports every failure to connect as UNAVAILABLE, and only its text tells them apart. Those
+// that waiting cannot cure become kUnauthenticated.
+RpcError ConnectionError(const std::string& text, const std::string& where) {
+  const auto says = [&](std::initializer_list<std::string_view> signs) {
+    return std::ranges::any_of(
+        signs, [&](std::string_view sign) { return text.find(sign) != std::string::npos; });
+  };
+  const std::string cause = " (" + text + ")";
+  if (says({"CERTIFICATE_VERIFY_FAILED", "certificate verify failed", "Hostname Verification"})) {
+    return {RpcCode::kUnauthenticated,
+            "cannot trust the coordinator " + where +
+                ". Its certificate must be current, name that host, and be signed by the "
+                "authority in TESSERA_TLS_CA." +
+                cause};
+  }
+  if (says({"WRONG_VERSION_NUMBER", "wrong version number"})) {
+    return {RpcCode::kUnauthenticated,
+            "the coordinator " + where +
+                " does not speak TLS. Start it with --tls-cert, or unset TESSERA_TLS_CA." + cause};
+  }
+  // A server that wants TLS, or another certificate, just hangs up.
+  const bool hung_up = says({"failed to connect"}) && says({"closed", "reset", "pipe", "SSL"});
+  return {RpcCode::kUnavailable,
+          "no coordinator answers " + where +
+              ". Start one with `tessera serve --state DIR`, or name another with "
+              "--coordinator HOST:PORT or TESSERA_COORDINATOR." +
+              (hung_up ? " If it uses TLS, set TESSERA_TLS_CA, and for mutual TLS also "
+                         "TESSERA_TLS_CERT and TESSERA_TLS_KEY."
+                       : "") +
+              cause};
+}
+
 }  // namespace
 
-std::shared_ptr<grpc::Channel> OpenChannel(const HostPort& coordinator) {
+std::shared_ptr<grpc::Channel> OpenChannel(const HostPort& coordinator,
+                                           const Credentials& credentials) {
+  CheckTokenIsProtected(credentials, coordinator.host);
   grpc::ChannelArguments arguments;
+  arguments.SetMaxSendMessageSize(kMaxRequestBytes);
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveIntervalMs);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveTimeoutMs);
@@ -48,8 +127,12 @@ std::shared_ptr<grpc::Channel> OpenChannel(const HostPort& coordinator) {
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-  return grpc::CreateCustomChannel("dns:///" + ToString(coordinator),
-                                   grpc::InsecureChannelCredentials(), arguments);
+  std::vector<std::unique_ptr<hooks::ClientInterceptorFactoryInterface>> senders;
+  if (!credentials.token.empty()) {
+    senders.push_back(std::make_unique<TokenSenderFactory>(credentials.token));
+  }
+  return hooks::CreateCustomChannelWithInterceptors(
+      "dns:///" + ToString(coordinator), TransportFor(credentials), arguments, std::move(senders));
 }
 
 grpc::Status ToStatus(const RpcError& error) {
@@ -79,17 +162,14 @@ RpcError ToError(const grpc::Status& status, const HostPort& coordinator) {
   }
 
   const std::string where = "at " + ToString(coordinator);
-  const std::string cause = " (" + status.error_message() + ")";
-  if (code == RpcCode::kUnavailable) {
-    return {code, "no coordinator answers " + where +
-                      ". Start one with `tessera serve --state DIR`, or name another with "
-                      "--coordinator HOST:PORT or TESSERA_COORDINATOR." +
-                      cause};
+  if (code == RpcCode::kUnavailable) return ConnectionError(status.error_message(), where);
+  if (code == RpcCode::kUnauthenticated || code == RpcCode::kPermissionDenied) {
+    return {code, "refused " + where + ": " + status.error_message()};
   }
   if (code == RpcCode::kDeadlineExceeded) {
     return {code, "the coordinator " + where + " did not answer in time."};
   }
-  return {code, "a call to the coordinator " + where + " failed" + cause};
+  return {code, "a call to the coordinator " + where + " failed (" + status.error_message() + ")"};
 }
 
 }  // namespace tessera

@@ -1,14 +1,27 @@
 #include "daemon/rpc/worker_call.h"
 
+#include <stdexcept>
+
 #include "daemon/rpc/transport.h"
 #include "proto/worker_service.grpc.pb.h"
 
 namespace tessera {
+namespace {
+
+std::shared_ptr<grpc::Channel> OpenWorkerChannel(const HostPort& coordinator) {
+  try {
+    return OpenChannel(coordinator, WorkerCredentials());
+  } catch (const std::invalid_argument& error) {
+    throw RpcError(RpcCode::kUnauthenticated, error.what());
+  }
+}
+
+}  // namespace
 
 struct WorkerCall::Stream {
   explicit Stream(const HostPort& address)
       : coordinator(address),
-        call(v1::WorkerService::NewStub(OpenChannel(address))->Attend(&context)) {}
+        call(v1::WorkerService::NewStub(OpenWorkerChannel(address))->Attend(&context)) {}
 
   HostPort coordinator;
   grpc::ClientContext context;

@@ -13,7 +13,8 @@ namespace tessera {
 // while another reads.
 class WorkerCall {
  public:
-  // If the coordinator cannot be reached, the call has already ended.
+  // If the coordinator cannot be reached, the call has already ended. It reads WorkerCredentials()
+  // anew, and throws RpcError with kUnauthenticated if they cannot be used.
   explicit WorkerCall(const HostPort& coordinator);
   ~WorkerCall();
 
