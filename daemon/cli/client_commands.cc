@@ -1,7 +1,5 @@
 // The commands that call a running coordinator.
 
-#include <csignal>
-#include <memory>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -10,9 +8,10 @@
 #include "daemon/cli/commands.h"
 #include "daemon/cli/job_request.h"
 #include "daemon/cli/job_text.h"
+#include "daemon/cli/patient_client.h"
 #include "daemon/cli/progress_display.h"
+#include "daemon/cli/recovery_text.h"
 #include "daemon/cli/terminal.h"
-#include "daemon/launcher/signals.h"
 #include "proto/job_state.h"
 #include "proto/message_json.h"
 
@@ -22,36 +21,48 @@ namespace {
 enum class Updates { kAsProgress, kAsJsonLines };
 
 // Returns the job once it has ended. Ctrl-C ends only the watching.
-v1::Job Follow(const Client& client, const std::string& id, Updates updates) {
-  const std::unique_ptr<JobWatch> watch = client.WatchJob(id);
-  const SignalListener listener({SIGINT}, [&](int /*signal*/) { watch->Interrupt(); });
+v1::Job Follow(PatientClient& coordinator, const std::string& id, Updates updates) {
   ProgressDisplay display;
-  while (const std::optional<v1::Job> job = watch->Next()) {
+  const std::optional<v1::Job> ended = coordinator.Watch(id, [&](const v1::Job& job) {
     if (updates == Updates::kAsJsonLines) {
-      PrintJson(ToJson(*job, JsonLayout::kOneLine));
+      PrintJson(ToJson(job, JsonLayout::kOneLine));
       CheckResultsWritten();
     } else {
-      display.Show(*job);
+      display.Show(job);
     }
-    if (HasEnded(*job)) return *job;
-  }
+    return false;
+  });
+  if (ended) return *ended;
   throw std::runtime_error("stopped watching. The job goes on; `tessera cancel " + id +
                            "` stops it.");
 }
 
 // Returns the job once it has adopted this schedule or a later one.
-v1::Job AwaitSchedule(const Client& client, const std::string& id, int64_t revision) {
-  const std::unique_ptr<JobWatch> watch = client.WatchJob(id);
-  const SignalListener listener({SIGINT}, [&](int /*signal*/) { watch->Interrupt(); });
-  while (const std::optional<v1::Job> job = watch->Next()) {
-    if (job->sync().revision() >= revision) return *job;
-    if (HasEnded(*job)) {
-      throw std::runtime_error("the job ended as " + v1::Job::State_Name(job->state()) +
-                               " before it adopted the interval.");
-    }
+v1::Job AwaitSchedule(PatientClient& coordinator, const std::string& id, int64_t revision) {
+  const auto has_adopted = [&](const v1::Job& job) { return job.sync().revision() >= revision; };
+  const std::optional<v1::Job> job = coordinator.Watch(id, has_adopted);
+  if (!job) {
+    throw std::runtime_error("stopped waiting. The request stands; `tessera status " + id +
+                             "` shows when the job has adopted it.");
   }
-  throw std::runtime_error("stopped waiting. The request stands; `tessera status " + id +
-                           "` shows when the job has adopted it.");
+  if (has_adopted(*job)) return *job;
+  throw std::runtime_error("the job ended as " + v1::Job::State_Name(job->state()) +
+                           " before it adopted the interval.");
+}
+
+v1::Job Submit(PatientClient& coordinator, const JobFile& file, const Arguments& arguments) {
+  v1::CreateJobRequest request = JobRequest(file, arguments.workers, arguments.out);
+  request.set_min_worker_count(arguments.min_workers);
+  request.set_request_id(RequestIdOf(arguments));
+  try {
+    return coordinator.Call([&](const Client& client) { return SubmitJob(client, file, request); });
+  } catch (const RpcError& error) {
+    if (!IsOutage(error)) throw;
+    throw std::runtime_error(std::string(error.what()) +
+                             "\nThe job may have been accepted. To be sure of one job and no more, "
+                             "repeat this command with --request-id " +
+                             request.request_id());
+  }
 }
 
 template <typename Message>
@@ -69,16 +80,16 @@ std::string JsonArray(const std::vector<Message>& messages) {
 
 ExitCode RunSubmit(const Arguments& arguments) {
   const JobFile file = LoadJobFile(arguments.job_file, arguments.overrides);
-  if (!arguments.out.empty()) CheckHoldsNoExport(arguments.out);
-  const Client client(arguments.coordinator);
-  v1::Job job = SubmitJob(client, file, arguments.workers, arguments.out);
+  if (!arguments.out.empty()) CheckNoExportIsLost(arguments.out);
+  PatientClient coordinator(arguments);
+  v1::Job job = Submit(coordinator, file, arguments);
   // Standard output holds the id alone, or one JSON value, so that a script can take it whole.
   if (arguments.json) {
     PrintNote("submitted job " + job.id());
   } else {
     PrintResult(job.id());
   }
-  if (!arguments.no_wait) job = Follow(client, job.id(), Updates::kAsProgress);
+  if (!arguments.no_wait) job = Follow(coordinator, job.id(), Updates::kAsProgress);
   if (arguments.json) {
     PrintJson(ToJson(job));
   } else if (!arguments.no_wait) {
@@ -108,15 +119,19 @@ ExitCode RunStatus(const Arguments& arguments) {
 
 ExitCode RunWatch(const Arguments& arguments) {
   const Updates updates = arguments.json ? Updates::kAsJsonLines : Updates::kAsProgress;
-  const v1::Job job = Follow(Client(arguments.coordinator), arguments.job_id, updates);
+  PatientClient coordinator(arguments);
+  const v1::Job job = Follow(coordinator, arguments.job_id, updates);
   if (!arguments.json) PrintResult(JobReport(job));
   return ExitCodeFor(job);
 }
 
 ExitCode RunCancel(const Arguments& arguments) {
-  const Client client(arguments.coordinator);
-  v1::Job job = client.CancelJob(arguments.job_id);
-  if (!HasEnded(job) && !arguments.no_wait) job = Follow(client, job.id(), Updates::kAsProgress);
+  PatientClient coordinator(arguments);
+  v1::Job job =
+      coordinator.Call([&](const Client& client) { return client.CancelJob(arguments.job_id); });
+  if (!HasEnded(job) && !arguments.no_wait) {
+    job = Follow(coordinator, job.id(), Updates::kAsProgress);
+  }
   if (HasEnded(job) && job.state() != v1::Job::CANCELLED) {
     PrintNote("tessera: the job had already ended.");
   }
@@ -125,11 +140,13 @@ ExitCode RunCancel(const Arguments& arguments) {
 }
 
 ExitCode RunSync(const Arguments& arguments) {
-  const Client client(arguments.coordinator);
-  v1::Job job = client.SetSyncInterval(arguments.job_id, arguments.sync_interval);
+  PatientClient coordinator(arguments);
+  v1::Job job = coordinator.Call([&](const Client& client) {
+    return client.SetSyncInterval(arguments.job_id, arguments.sync_interval);
+  });
   const int64_t revision = job.sync().requested().revision();
   if (!arguments.no_wait && job.sync().revision() < revision) {
-    job = AwaitSchedule(client, job.id(), revision);
+    job = AwaitSchedule(coordinator, job.id(), revision);
   }
   if (job.sync().revision() > revision)
     PrintNote("tessera: a later request has replaced this one.");
@@ -140,6 +157,28 @@ ExitCode RunSync(const Arguments& arguments) {
   }
   if (arguments.json) PrintJson(ToJson(job));
   return ExitCode::kSuccess;
+}
+
+ExitCode RunCheckpoint(const Arguments& arguments) {
+  PatientClient coordinator(arguments);
+  const std::string request_id = RequestIdOf(arguments);
+  std::optional<v1::Operation> operation = coordinator.Call(
+      [&](const Client& client) { return client.CheckpointJob(arguments.job_id, request_id); });
+  if (!arguments.no_wait) operation = coordinator.Await(*operation);
+  if (!operation) {
+    throw std::runtime_error("stopped waiting. The request stands; `tessera status " +
+                             arguments.job_id + "` shows the latest checkpoint.");
+  }
+  if (arguments.json) {
+    PrintJson(ToJson(*operation));
+  } else if (arguments.no_wait) {
+    PrintResult(operation->name());
+  } else if (operation->has_checkpoint()) {
+    PrintNote("checkpoint: " + Printable(CheckpointLine(operation->checkpoint())));
+    PrintResult(Printable(operation->checkpoint().path()));
+  }
+  if (!operation->has_error()) return ExitCode::kSuccess;
+  throw std::runtime_error("no checkpoint was written: " + operation->error().message());
 }
 
 }  // namespace tessera

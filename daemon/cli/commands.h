@@ -3,12 +3,16 @@
 // What each command does, apart from the reading of its flags. A command throws JobFileError or
 // std::invalid_argument for bad usage, and any other exception if it fails.
 
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <string>
 #include <vector>
 
+#include "daemon/cli/export_commands.h"
+#include "daemon/coordinator/deadlines.h"
 #include "daemon/rpc/address.h"
+#include "daemon/rpc/security.h"
 #include "pipeline/data/synth.h"
 
 namespace tessera {
@@ -28,26 +32,40 @@ struct DescribedCluster {
 // The flags of all commands; each command reads those that it has.
 struct Arguments {
   std::string coordinator = kDefaultCoordinatorAddress;
+  // With a coordinator that has gone away.
+  std::chrono::milliseconds patience = std::chrono::minutes(5);
   bool json = false;
 
   std::string job_file;
   std::vector<std::string> overrides;
-  int workers = 0;  // 0 if the flag was not given.
+  int workers = 0;      // 0 if the flag was not given.
+  int min_workers = 0;  // 0 unless the flag gave a range.
   std::string out;
   std::string device = "auto";
   DescribedCluster cluster;
+  std::chrono::milliseconds grace_period = std::chrono::seconds(30);
 
   std::string job_id;
+  std::string request_id;
   bool no_wait = false;
   bool list_workers = false;
   int64_t sync_interval = 0;
 
   std::string state_dir;
   std::string listen = kDefaultCoordinatorAddress;
+  std::string http;
+  Deadlines deadlines;
+  SecurityFlags security;
 
   std::map<std::string, std::string> launch_flags;
   SynthOptions synth;
+  ExportFlags exported;
+  InspectFlags inspect;
+  PredictFlags predict;
 };
+
+// Reads the flags, and runs the command that is named.
+ExitCode RunCommandLine(int argc, char** argv);
 
 ExitCode RunTrain(const Arguments& arguments);
 ExitCode RunPlan(const Arguments& arguments);
@@ -61,5 +79,6 @@ ExitCode RunStatus(const Arguments& arguments);
 ExitCode RunWatch(const Arguments& arguments);
 ExitCode RunCancel(const Arguments& arguments);
 ExitCode RunSync(const Arguments& arguments);
+ExitCode RunCheckpoint(const Arguments& arguments);
 
 }  // namespace tessera

@@ -1,29 +1,41 @@
 // The commands that run until a signal ends them.
 
+#include <fmt/format.h>
+
+#include <chrono>
 #include <csignal>
 #include <semaphore>
 #include <stdexcept>
 #include <string>
-#include <utility>
 
 #include "daemon/cli/commands.h"
 #include "daemon/cli/logging.h"
 #include "daemon/cli/terminal.h"
+#include "daemon/launcher/reporting_supervisor.h"
 #include "daemon/launcher/signals.h"
-#include "daemon/launcher/supervisor.h"
 #include "daemon/rpc/server.h"
 
 namespace tessera {
 
 ExitCode RunServe(const Arguments& arguments) {
+  if (arguments.state_dir.empty()) throw std::invalid_argument("--state is empty. Name a folder.");
   // A log reader that goes away must not take the jobs with it.
   std::signal(SIGPIPE, SIG_IGN);
   StartLogging(LogDetail::kEvents);
   std::counting_semaphore<> signalled(0);
   const SignalListener listener({SIGINT, SIGTERM, SIGHUP},
                                 [&](int /*signal*/) { signalled.release(); });
-  Server server({.listen = arguments.listen, .state_dir = arguments.state_dir});
-  PrintValue("address", server.address(), arguments.json);
+  Server server({.listen = arguments.listen,
+                 .state_dir = arguments.state_dir,
+                 .deadlines = arguments.deadlines,
+                 .http = arguments.http,
+                 .security = LoadSecurity(arguments.security)});
+  if (server.http_address().empty()) {
+    PrintValue("address", server.address(), arguments.json);
+  } else {
+    PrintValues({{"address", server.address()}, {"http_address", server.http_address()}},
+                arguments.json);
+  }
   signalled.acquire();
   server.Shutdown();
   return ExitCode::kSuccess;
@@ -34,21 +46,29 @@ ExitCode RunLaunch(const Arguments& arguments) {
   const Environment environment = CurrentEnvironment();
   const LaunchFlags flags(arguments.launch_flags, environment);
   const LaunchPlan plan = PlanLaunch(flags, environment, ProbeMachine());
-  const std::string coordinator = ToString(ParseHostPort(arguments.coordinator));
-  Supervisor supervisor(plan, coordinator, PrintingSupervisorEvents());
+  const HostPort coordinator = ParseHostPort(arguments.coordinator);
+  const Credentials credentials = WorkerCredentials();
+  CheckTokenIsProtected(credentials, coordinator.host);
+  ReportingSupervisor supervisor(plan, ToString(coordinator), credentials,
+                                 PrintingSupervisorEvents());
 
-  bool interrupted = false;
-  const SignalListener listener(plan.signals, [&](int signal) {
-    const bool is_impatient = signal == SIGINT && std::exchange(interrupted, true);
-    const int forwarded = is_impatient ? SIGKILL : signal;
-    supervisor.Stop(forwarded);
-    PrintNote("tessera: sent " + SignalName(forwarded) + " to the workers");
+  const SignalListener listener = ListenForShutdown(plan.signals, [&](int signal, Urgency urgency) {
+    if (urgency == Urgency::kAtOnce) {
+      supervisor.Stop(SIGKILL);
+      PrintNote("tessera: killing the workers");
+      return;
+    }
+    // Of other signals, such as a scheduler's SIGUSR1, a worker would just die.
+    supervisor.Stop(SIGTERM);
+    PrintNote(fmt::format(
+        "tessera: {}; the workers have {} s to checkpoint and exit. A second signal does not wait "
+        "for them.",
+        SignalName(signal), std::chrono::duration<double>(plan.shutdown_timeout).count()));
   });
   const int losses = supervisor.Run();
   if (losses == 0) return ExitCode::kSuccess;
   throw std::runtime_error(std::to_string(losses) + " of " + std::to_string(plan.workers.size()) +
-                           " workers died and were not replaced. Their logs above may say why; "
-                           "--max-restarts sets how many are replaced.");
+                           " workers died and were not replaced. Their logs above may say why.");
 }
 
 }  // namespace tessera

@@ -8,32 +8,46 @@
 #include "daemon/cli/job_text.h"
 #include "daemon/cli/terminal.h"
 #include "proto/message_json.h"
+#include "serializer/job_folder.h"
 
 namespace tessera {
+namespace {
+
+bool IsAboutSpec(const RpcError& error) {
+  return error.reason() == "INVALID_SPEC" || error.reason() == "MISSING_INPUT" ||
+         (error.reason() == "PATH_NOT_ALLOWED" && error.field() != "out_dir");
+}
+
+}  // namespace
 
 int DefaultWorkerCount(int available, int replicas) {
   return std::max(1, available / replicas) * replicas;
 }
 
-void CheckHoldsNoExport(const std::filesystem::path& out) {
+void CheckNoExportIsLost(const std::filesystem::path& out) {
   std::error_code ignored;
-  if (!std::filesystem::exists(out / "export", ignored)) return;
+  if (!std::filesystem::exists(out / "export", ignored) || !ListCheckpoints(out).empty()) return;
   throw std::invalid_argument("--out " + out.string() +
-                              ": it already holds a job's export, which this job would replace. "
-                              "Choose another folder, or remove " +
+                              ": it already holds a job's export, and no checkpoint to resume "
+                              "from, so a new model would replace it. Choose another folder, or "
+                              "remove " +
                               (out / "export").string() + ".");
 }
 
-v1::Job SubmitJob(const Client& client, const JobFile& file, int workers,
-                  const std::filesystem::path& out) {
+v1::CreateJobRequest JobRequest(const JobFile& file, int workers,
+                                const std::filesystem::path& out) {
   v1::CreateJobRequest request;
   *request.mutable_spec() = file.spec;
   request.set_worker_count(workers);
   if (!out.empty()) request.set_out_dir(std::filesystem::absolute(out).string());
+  return request;
+}
+
+v1::Job SubmitJob(const Client& client, const JobFile& file, const v1::CreateJobRequest& request) {
   try {
     return client.CreateJob(request);
   } catch (const RpcError& error) {
-    if (error.reason() != "INVALID_SPEC" && error.reason() != "MISSING_INPUT") throw;
+    if (!IsAboutSpec(error)) throw;
     std::string_view message = error.what();
     const std::string prefix = error.field() + ": ";
     if (message.starts_with(prefix)) message.remove_prefix(prefix.size());

@@ -13,13 +13,15 @@ namespace tessera {
 // The most workers, up to `available`, that the replicas divide, but at least one for each.
 int DefaultWorkerCount(int available, int replicas);
 
-// Throws std::invalid_argument if a job that ran in `out` would replace another's export.
-void CheckHoldsNoExport(const std::filesystem::path& out);
+// Throws std::invalid_argument if `out` has an export, but no checkpoint for a job to go on from.
+void CheckNoExportIsLost(const std::filesystem::path& out);
 
-// With an empty `out` the coordinator picks the folder. If it refuses the spec, the refusal is
-// thrown as a JobFileError that points into the file.
-v1::Job SubmitJob(const Client& client, const JobFile& file, int workers,
-                  const std::filesystem::path& out);
+// With an empty `out` the coordinator picks the folder.
+v1::CreateJobRequest JobRequest(const JobFile& file, int workers, const std::filesystem::path& out);
+
+// If the coordinator refuses the spec, the refusal is thrown as a JobFileError that points into the
+// file.
+v1::Job SubmitJob(const Client& client, const JobFile& file, const v1::CreateJobRequest& request);
 
 // As JSON, or as a report for people.
 void PrintJob(const v1::Job& job, bool json);

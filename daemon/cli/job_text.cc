@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "daemon/cli/plan_text.h"
+#include "daemon/cli/recovery_text.h"
 #include "daemon/cli/text_table.h"
 #include "daemon/planner/memory_model.h"
 
@@ -63,6 +64,7 @@ std::map<std::string, Value> ByName(const google::protobuf::Map<std::string, Val
 
 std::string Outlook(const v1::Job& job) {
   if (job.state() != v1::Job::RUNNING) return "";
+  if (job.phase() == v1::Progress::CHECKPOINTING) return "checkpointing";
   if (job.cancel_requested()) return "stopping";
   if (job.phase() == v1::Progress::EVALUATING) return "evaluating";
   if (job.phase() == v1::Progress::EXPORTING) return "exporting";
@@ -96,7 +98,9 @@ std::string Bar(double share, int width) {
 }  // namespace
 
 std::string ProgressLine(const v1::Job& job, int width) {
-  if (job.step() == 0) {
+  const bool is_running = job.state() == v1::Job::RUNNING;
+  if (is_running && job.phase() == v1::Progress::RESTORING) return "loading a checkpoint";
+  if (job.step() == 0 || (is_running && job.phase() == v1::Progress::STARTING)) {
     return job.cancel_requested() ? "stopping" : "reading the data and building the model";
   }
   std::string line = fmt::format("step {}  loss {:.4f}  {} samples/s", Steps(job), job.loss(),
@@ -156,7 +160,9 @@ std::string JobReport(const v1::Job& job) {
   for (TextRow& row : PipeliningRows(job.plan())) {
     rows.push_back(std::move(row));
   }
-  if (job.restarts() > 0) rows.push_back({"restarts", std::to_string(job.restarts())});
+  for (TextRow& row : RecoveryRows(job)) {
+    rows.push_back(std::move(row));
+  }
   for (const v1::JobWorker& worker : job.workers()) {
     rows.push_back({fmt::format("rank {}", worker.rank()),
                     fmt::format("pid {} on {} ({})", worker.pid(), worker.host(),

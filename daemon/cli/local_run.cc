@@ -7,6 +7,7 @@
 #include <csignal>
 #include <deque>
 #include <future>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <stdexcept>
@@ -18,24 +19,32 @@
 #include "daemon/cli/logging.h"
 #include "daemon/cli/progress_display.h"
 #include "daemon/cli/terminal.h"
-#include "daemon/coordinator/job_folder.h"
+#include "daemon/launcher/reporting_supervisor.h"
 #include "daemon/launcher/signals.h"
-#include "daemon/launcher/supervisor.h"
 #include "daemon/rpc/server.h"
 #include "proto/job_state.h"
-#include "proto/message_json.h"
+#include "proto/message_text.h"
 
 namespace tessera {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
 // Loading LibTorch from a cold network file system can take minutes.
 constexpr std::chrono::seconds kStartTimeout{300};
+// For the workers to exit once the job has ended, when they have nothing left to save.
+constexpr std::chrono::seconds kExitTimeout{5};
+// A rank that dies so often before the job can start, or start again, is not going to work.
+constexpr int kMostFutileDeaths = 3;
+constexpr size_t kMaxErrorBytes = 10'000;
 
 struct Incident {
-  enum class Kind { kWatchEnded, kSignal, kWorkerTrouble };
+  enum class Kind { kWatchEnded, kWorkersEnded, kSignal, kSecondSignal, kDeath, kTimeout };
 
   Kind kind;
-  std::string text;
+  WorkerDeath death;
+  // With kWorkersEnded, if they could not be started.
+  std::string error;
 };
 
 // Lets one thread deal in order with what the others notice.
@@ -47,9 +56,11 @@ class IncidentQueue {
     changed_.notify_one();
   }
 
-  std::optional<Incident> Pop(std::chrono::seconds timeout) {
+  Incident Pop(Clock::time_point deadline) {
     std::unique_lock lock(mutex_);
-    if (!changed_.wait_for(lock, timeout, [&] { return !incidents_.empty(); })) return std::nullopt;
+    if (!changed_.wait_until(lock, deadline, [&] { return !incidents_.empty(); })) {
+      return {Incident::Kind::kTimeout};
+    }
     Incident incident = std::move(incidents_.front());
     incidents_.pop_front();
     return incident;
@@ -63,18 +74,27 @@ class IncidentQueue {
 
 class LocalRun {
  public:
-  LocalRun(const LaunchPlan& plan, const std::filesystem::path& out)
-      : listener_(plan.signals, [this](int /*signal*/) { incidents_.Push({Kind::kSignal}); }),
-        server_({.listen = "127.0.0.1:0", .state_dir = out}),
-        client_(server_.address()),
-        supervisor_(plan, server_.address(), WorkerEvents()) {}
+  LocalRun(const LaunchPlan& plan, const Deadlines& deadlines, const PrivateTokens& tokens)
+      : plan_(plan),
+        listener_(ListenForShutdown(plan.signals,
+                                    [this](int /*signal*/, Urgency urgency) {
+                                      incidents_.Push({urgency == Urgency::kGraceful
+                                                           ? Kind::kSignal
+                                                           : Kind::kSecondSignal});
+                                    })),
+        server_({.listen = "127.0.0.1:0",
+                 .deadlines = deadlines,
+                 .security = {.tokens = tokens.tokens()}}),
+        client_(server_.address(), {.credentials = tokens.client()}),
+        supervisor_(plan, server_.address(), tokens.worker(), WorkerEvents()) {}
 
   const Client& client() const { return client_; }
 
   v1::Job Run(const std::string& job_id) {
+    job_id_ = job_id;
     const std::unique_ptr<JobWatch> watch = client_.WatchJob(job_id);
     // From its first answer on, the watch is sure to hear of the job's end, even at a shutdown.
-    watch->Next();
+    if (const std::optional<v1::Job> job = watch->Next(); job && HasEnded(*job)) return *job;
     const std::jthread workers([this](const std::stop_token& stop) { RunWorkers(stop); });
     std::packaged_task<v1::Job()> follow([&] { return Follow(*watch); });
     std::future<v1::Job> ended = follow.get_future();
@@ -84,14 +104,9 @@ class LocalRun {
       incidents_.Push({Kind::kWatchEnded});
     });
 
-    HandleIncidents(job_id);
-    v1::Job job = ended.get();
-    if (job.state() == v1::Job::FAILED && !start_failure_.empty()) {
-      // The coordinator never met the worker, so all it knows is that it was shut down.
-      job.set_error(start_failure_);
-      ReplaceFile(std::filesystem::path(job.out_dir()) / "job.json", ToJson(job));
-    }
-    return job;
+    AwaitJob();
+    AwaitWorkers();
+    return ended.get();
   }
 
  private:
@@ -100,79 +115,134 @@ class LocalRun {
   SupervisorEvents WorkerEvents() {
     SupervisorEvents events = PrintingSupervisorEvents();
     // Standard output is for the job's result alone.
-    events.on_line = [](Stream /*stream*/, const std::string& line) { PrintNote(line); };
-    events.on_loss = [this, print = events.on_loss](const std::string& death) {
-      print(death);
-      incidents_.Push(
-          {Kind::kWorkerTrouble, death + " before the job began. Its log may say why."});
-    };
+    events.on_line = [](LogStream /*stream*/, const std::string& line) { PrintNote(line); };
+    events.on_death = [this](const WorkerDeath& death) { incidents_.Push({Kind::kDeath, death}); };
     return events;
   }
 
   void RunWorkers(const std::stop_token& stop) {
-    const std::stop_callback on_stop(stop, [this] { supervisor_.Stop(SIGTERM); });
+    const std::stop_callback on_stop(stop, [this] { supervisor_.Stop(SIGKILL); });
+    Incident end = {Kind::kWorkersEnded};
     try {
       supervisor_.Run();
     } catch (const std::exception& error) {
-      incidents_.Push({Kind::kWorkerTrouble, error.what()});
+      end.error = error.what();
     }
+    incidents_.Push(std::move(end));
   }
 
   static v1::Job Follow(JobWatch& watch) {
     ProgressDisplay display;
-    while (const std::optional<v1::Job> job = watch.Next()) {
-      if (job->state() != v1::Job::PENDING) display.Show(*job);
+    while (std::optional<v1::Job> job = watch.Next()) {
+      // The workers are on their way, so that is no news.
+      job->clear_waiting_for();
+      display.Show(*job);
       if (HasEnded(*job)) return *job;
     }
     throw std::runtime_error("the job's watch ended before the job did.");
   }
 
-  void HandleIncidents(const std::string& job_id) {
-    const Incident silence = {
-        Kind::kWorkerTrouble,
-        fmt::format("the workers did not all start within {} seconds. Their logs may say why.",
-                    kStartTimeout.count())};
-    bool cancelled = false;
+  void AwaitJob() {
     while (true) {
-      const Incident incident = incidents_.Pop(kStartTimeout).value_or(silence);
+      const Incident incident = incidents_.Pop(grace_end_.value_or(Clock::now() + kStartTimeout));
       if (incident.kind == Kind::kWatchEnded) return;
-      if (aborted_) continue;
-      if (incident.kind == Kind::kWorkerTrouble) {
-        // Once the job runs, the coordinator watches its workers.
-        if (client_.GetJob(job_id).state() != v1::Job::PENDING) continue;
-        start_failure_ = incident.text;
-        Abort();
-      } else if (std::exchange(cancelled, true)) {
-        Abort();
-      } else {
-        client_.CancelJob(job_id);
-        PrintNote("tessera: cancelling; a second Ctrl-C does not wait for the workers");
-      }
+      if (incident.kind == Kind::kWorkersEnded) have_workers_ended_ = true;
+      if (!is_aborted_) Handle(incident);
+    }
+  }
+
+  void AwaitWorkers() {
+    supervisor_.Stop(SIGTERM);
+    const Clock::time_point deadline = Clock::now() + kExitTimeout;
+    while (!have_workers_ended_ && incidents_.Pop(deadline).kind == Kind::kDeath) {
+    }
+  }
+
+  void Handle(const Incident& incident) {
+    if (incident.kind == Kind::kSignal) {
+      Cancel();
+    } else if (incident.kind == Kind::kSecondSignal) {
+      Abort("a second signal ended it.");
+    } else if (incident.kind == Kind::kDeath) {
+      CountDeath(incident.death);
+    } else if (incident.kind == Kind::kTimeout) {
+      CheckDeadlines();
+    } else if (!incident.error.empty()) {
+      Abort(incident.error);
+    }
+  }
+
+  double GraceSeconds() const {
+    return std::chrono::duration<double>(plan_.shutdown_timeout).count();
+  }
+
+  void Cancel() {
+    grace_end_ = Clock::now() + plan_.shutdown_timeout;
+    client_.CancelJob(job_id_);
+    PrintNote(
+        fmt::format("tessera: cancelling; the workers have {} s to checkpoint. A second signal "
+                    "does not wait for them.",
+                    GraceSeconds()));
+  }
+
+  // The job's own budget counts only the deaths that end an attempt.
+  void CountDeath(const WorkerDeath& death) {
+    const int64_t generation = client_.GetJob(job_id_).generation();
+    if (std::exchange(generation_, generation) != generation) deaths_by_rank_.clear();
+    if (++deaths_by_rank_[death.rank] < kMostFutileDeaths) return;
+    Abort(fmt::format("{}. It has died {} times before the job could start.{}{}", Describe(death),
+                      kMostFutileDeaths, death.log_tail.empty() ? "" : " The end of its log:\n",
+                      death.log_tail));
+  }
+
+  void CheckDeadlines() {
+    if (grace_end_) {
+      const std::string error = fmt::format(
+          "the workers did not stop within {} s, and are killed. If they were saving a checkpoint, "
+          "raise --shutdown-timeout.",
+          GraceSeconds());
+      PrintNote("tessera: " + error);
+      Abort(error);
+    } else if (client_.GetJob(job_id_).state() == v1::Job::PENDING &&
+               client_.ListWorkers().size() < plan_.workers.size()) {
+      Abort(fmt::format("the workers did not all start within {} seconds. Their logs may say why.",
+                        kStartTimeout.count()));
     }
   }
 
   // Ends the job at once: as cancelled if that was asked for, and otherwise as failed.
-  void Abort() {
-    aborted_ = true;
-    server_.Shutdown();
+  void Abort(const std::string& error) {
+    is_aborted_ = true;
+    grace_end_.reset();
+    server_.Shutdown(ToMessageText(error, kMaxErrorBytes));
     supervisor_.Stop(SIGKILL);
   }
 
+  const LaunchPlan& plan_;
   IncidentQueue incidents_;
   const SignalListener listener_;
   Server server_;
   const Client client_;
-  Supervisor supervisor_;
-  bool aborted_ = false;
-  std::string start_failure_;
+  ReportingSupervisor supervisor_;
+
+  std::string job_id_;
+  std::optional<Clock::time_point> grace_end_;
+  int64_t generation_ = 0;
+  std::map<int, int> deaths_by_rank_;  // During that generation.
+  bool is_aborted_ = false;
+  bool have_workers_ended_ = false;
 };
 
 }  // namespace
 
-v1::Job RunLocally(const JobFile& file, const LaunchPlan& plan, const std::filesystem::path& out) {
+v1::Job RunLocally(const JobFile& file, LaunchPlan plan, const Deadlines& deadlines,
+                   const std::filesystem::path& out) {
+  const PrivateTokens tokens;
+  for (WorkerPlan& worker : plan.workers)
+    tokens.GiveToWorker(worker.command.environment);
   const int workers = static_cast<int>(plan.workers.size());
-  LocalRun run(plan, out);
-  const v1::Job job = SubmitJob(run.client(), file, workers, out);
+  LocalRun run(plan, deadlines, tokens);
+  const v1::Job job = SubmitJob(run.client(), file, JobRequest(file, workers, out));
   PrintNote(fmt::format("training {} with {} worker{}", Printable(job.name()), workers,
                         workers == 1 ? "" : "s"));
   return run.Run(job.id());

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "daemon/coordinator/deadlines.h"
 #include "daemon/launcher/launch_plan.h"
 #include "daemon/spec/job_file.h"
 #include "proto/job.pb.h"
@@ -9,8 +10,10 @@
 namespace tessera {
 
 // Runs one job on a coordinator and workers of its own, shows its progress and returns it once it
-// has ended. One of the plan's signals cancels it, and a second one does not wait for the workers.
-// However this returns, no worker is left.
-v1::Job RunLocally(const JobFile& file, const LaunchPlan& plan, const std::filesystem::path& out);
+// has ended. One of the plan's signals cancels it, and the workers then have the plan's shutdown
+// timeout to checkpoint; a second signal does not wait for them. However this returns, no worker is
+// left.
+v1::Job RunLocally(const JobFile& file, LaunchPlan plan, const Deadlines& deadlines,
+                   const std::filesystem::path& out);
 
 }  // namespace tessera

@@ -35,8 +35,8 @@ void StartLogging(LogDetail detail) {
 
 SupervisorEvents PrintingSupervisorEvents() {
   const auto print_note = [](const std::string& note) { PrintNote("tessera: " + note); };
-  const auto print_line = [](Stream stream, const std::string& line) {
-    if (stream == Stream::kOut) {
+  const auto print_line = [](LogStream stream, const std::string& line) {
+    if (stream == LogStream::kOut) {
       PrintResult(line);
     } else {
       PrintNote(line);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <limits>
 #include <map>
 #include <numeric>
 #include <set>
@@ -168,6 +169,16 @@ std::string Memories(const v1::Forecast& forecast) {
   return TextTable(std::move(rows));
 }
 
+std::string SnapshotRoom(const v1::Plan& plan) {
+  if (plan.snapshot_bytes() == std::numeric_limits<int64_t>::max()) {
+    return "Checkpoints: no limit is known for a rank's snapshot in host memory.\n";
+  }
+  return fmt::format(
+      "Checkpoints: a rank may copy up to {} into host memory and train on; with more to save, it "
+      "waits for the write.\n",
+      BytesText(plan.snapshot_bytes()));
+}
+
 }  // namespace
 
 std::vector<TextRow> PipeliningRows(const v1::Plan& plan) {
@@ -210,7 +221,7 @@ std::string PlanText(const v1::PlanReport& report) {
   }
   text += "\n" + Breakdown(report, "PREDICTED PEAK HOST MEMORY", &Place::host_bytes, BytesText);
   if (!report.forecast().memories().empty()) text += "\n" + Memories(report.forecast());
-  return text;
+  return text + "\n" + SnapshotRoom(report.plan());
 }
 
 }  // namespace tessera

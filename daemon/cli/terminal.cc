@@ -112,16 +112,27 @@ void PrintJson(std::string_view json) {
 }
 
 void PrintValue(std::string_view name, std::string_view value, bool json) {
-  if (!json) {
-    PrintResult(value);
-    return;
+  PrintValues({{name, value}}, json);
+}
+
+void PrintValues(const std::vector<std::pair<std::string_view, std::string_view>>& values,
+                 bool json) {
+  std::string lines;
+  std::string members;
+  for (const auto& [name, value] : values) {
+    lines += fmt::format("{}\n", value);
+    members += fmt::format(R"({}"{}": ")", members.empty() ? "" : ", ", name);
+    for (const char letter : value) {
+      const bool is_reserved = letter == '"' || letter == '\\' || letter == '\n' || letter == '\t';
+      members += is_reserved ? fmt::format("\\u{:04x}", int{letter}) : std::string(1, letter);
+    }
+    members += '"';
   }
-  std::string quoted;
-  for (const char letter : value) {
-    const bool is_reserved = letter == '"' || letter == '\\' || letter == '\n' || letter == '\t';
-    quoted += is_reserved ? fmt::format("\\u{:04x}", int{letter}) : std::string(1, letter);
+  if (json) {
+    PrintJson("{" + members + "}");
+  } else {
+    PrintResult(lines);
   }
-  PrintJson(fmt::format(R"({{"{}": "{}"}})", name, quoted));
 }
 
 void CheckResultsWritten() {

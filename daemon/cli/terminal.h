@@ -5,6 +5,8 @@
 
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 namespace tessera {
 
@@ -22,6 +24,9 @@ void PrintJson(std::string_view json);
 
 // A result that is one piece of text: as it is, or as the JSON object {name: value}.
 void PrintValue(std::string_view name, std::string_view value, bool json);
+// Several: one on each line, or as one JSON object.
+void PrintValues(const std::vector<std::pair<std::string_view, std::string_view>>& values,
+                 bool json);
 
 // Throws std::runtime_error if a result could not be written.
 void CheckResultsWritten();

@@ -1,8 +1,9 @@
-#include <sys/file.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <chrono>
 #include <csignal>
 #include <ctime>
 #include <filesystem>
@@ -10,11 +11,12 @@
 #include <string>
 
 #include "daemon/cli/commands.h"
+#include "daemon/cli/folder_claim.h"
 #include "daemon/cli/job_request.h"
 #include "daemon/cli/local_run.h"
 #include "daemon/cli/logging.h"
+#include "daemon/cli/terminal.h"
 #include "daemon/coordinator/job_folder.h"
-#include "daemon/launcher/file_descriptor.h"
 #include "daemon/planner/hardware.h"
 #include "daemon/spec/normalize.h"
 
@@ -46,12 +48,15 @@ LaunchPlan PlanWorkers(const Arguments& arguments, int replicas) {
     workers = DefaultWorkerCount(gpus, replicas);
   }
   CheckWorkerCount(workers, replicas);
+  const std::chrono::duration<double> grace = arguments.grace_period;
   // A scheduler's PET_ variables describe a launch, and this run is not part of one.
   const LaunchFlags flags({{"standalone", "1"},
                            {"nproc-per-node", std::to_string(workers)},
                            {"device", arguments.device},
                            {"local-addr", "127.0.0.1"},
-                           {"shutdown-timeout", "5"}},
+                           // The job has a backoff and a budget of its own.
+                           {"max-restart-backoff", "0.5"},
+                           {"shutdown-timeout", fmt::format("{}", grace.count())}},
                           /*environment=*/{});
   Environment environment = CurrentEnvironment();
   environment.try_emplace("SPDLOG_LEVEL", "warn");
@@ -81,19 +86,6 @@ fs::path MakeRunFolder(const std::string& job_name) {
   return folder;
 }
 
-// Each run has its own coordinator, so only the file system can tell it of another run.
-FileDescriptor ClaimFolder(const fs::path& out) {
-  MakeFolder(out);
-  FileDescriptor folder(open(out.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  // Some network file systems cannot lock at all, which is no reason not to train.
-  if (flock(folder.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    throw std::invalid_argument("--out " + out.string() +
-                                ": another `tessera train` is using it. Choose another folder.");
-  }
-  CheckHoldsNoExport(out);
-  return folder;
-}
-
 }  // namespace
 
 ExitCode RunTrain(const Arguments& arguments) {
@@ -103,10 +95,17 @@ ExitCode RunTrain(const Arguments& arguments) {
   const LaunchPlan plan = PlanWorkers(arguments, std::max(1, file.spec.parallel().replicas()));
   const fs::path out =
       arguments.out.empty() ? MakeRunFolder(file.spec.name()) : fs::path(arguments.out);
-  const FileDescriptor claim = ClaimFolder(out);
+  const FolderClaim claim(out);
+  CheckNoExportIsLost(out);
   StartLogging(LogDetail::kWarnings);
-  const v1::Job job = RunLocally(file, plan, out);
+  Deadlines deadlines = arguments.deadlines;
+  deadlines.stop = arguments.grace_period;
+  const v1::Job job = RunLocally(file, plan, deadlines, out);
   PrintJob(job, arguments.json);
+  if (job.state() != v1::Job::SUCCEEDED && job.checkpoints().has_latest()) {
+    PrintNote(fmt::format("tessera: `tessera train` with --out {} resumes from step {}.",
+                          Printable(out.string()), job.checkpoints().latest().step()));
+  }
   return ExitCodeFor(job);
 }
 

@@ -2,13 +2,14 @@
 
 #include <sched.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <array>
 #include <csignal>
+#include <span>
 #include <string_view>
 
-#include "daemon/launcher/file_descriptor.h"
 #include "daemon/launcher/signals.h"
 
 namespace tessera {
@@ -39,12 +40,31 @@ struct ExecArguments {
   pid_t parent = getpid();
 };
 
+std::array<FileDescriptor, 2> ConnectedSockets() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    throw std::system_error(errno, std::generic_category(), "cannot make a pair of sockets");
+  }
+  return {FileDescriptor(ends[0]), FileDescriptor(ends[1])};
+}
+
+// A sandbox may not allow it, and then only the child itself dies with its parent.
+void ArmAgainstOwnGroup(std::span<const FileDescriptor> tripwire) {
+  for (const FileDescriptor& end : tripwire) {
+    if (fcntl(end.get(), F_SETOWN, -getpid()) == 0 && fcntl(end.get(), F_SETSIG, SIGKILL) == 0) {
+      fcntl(end.get(), F_SETFL, O_ASYNC);
+    }
+  }
+}
+
 // Returns only if a step fails, with errno set.
-void BecomeChild(const ExecArguments& exec, int out, int err) {
+void BecomeChild(const ExecArguments& exec, std::span<const FileDescriptor> tripwire, int out,
+                 int err) {
   if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0) return;
   // The parent may have died before the line above.
   if (getppid() != exec.parent) return;
   if (setpgid(0, 0) != 0) return;
+  ArmAgainstOwnGroup(tripwire);
   if (exec.bind && sched_setaffinity(0, sizeof(exec.cores), &exec.cores) != 0) return;
   const int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
   if (dup2(nothing, STDIN_FILENO) < 0) return;
@@ -76,7 +96,8 @@ std::string Describe(const ExitStatus& status) {
   return "was killed by " + SignalName(status.signal) + hint;
 }
 
-ChildProcess::ChildProcess(const Command& command, int out, int err) {
+ChildProcess::ChildProcess(const Command& command, int out, int err)
+    : tripwire_(ConnectedSockets()) {
   const ExecArguments exec(command);
   // Carries errno if exec fails, and closes by itself if it succeeds.
   Pipe report;
@@ -90,7 +111,7 @@ ChildProcess::ChildProcess(const Command& command, int out, int err) {
   pthread_sigmask(SIG_SETMASK, &all, &former);
   pid_ = fork();
   if (pid_ == 0) {
-    BecomeChild(exec, out, err);
+    BecomeChild(exec, tripwire_, out, err);
     const int error = errno;
     [[maybe_unused]] const ssize_t written = write(report.writer.get(), &error, sizeof(error));
     _exit(127);

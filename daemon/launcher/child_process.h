@@ -2,11 +2,14 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
+
+#include "daemon/launcher/file_descriptor.h"
 
 namespace tessera {
 
@@ -30,8 +33,8 @@ std::string Describe(const ExitStatus& status);
 
 // A program that runs in a process group of its own, out of the terminal's reach.
 //
-// The kernel kills it when the *thread* that started it ends, even by SIGKILL. So that thread must
-// live for as long as the child should.
+// The kernel kills it when the *thread* that started it ends, even by SIGKILL, and the rest of its
+// group when this process does. So that thread must live for as long as the child should.
 class ChildProcess {
  public:
   // `out` and `err` become its standard output and error. Throws std::system_error if the program
@@ -51,6 +54,8 @@ class ChildProcess {
   std::optional<ExitStatus> Poll() const;
 
  private:
+  // Two connected sockets. Whichever closes first makes the other send SIGKILL to the group.
+  std::array<FileDescriptor, 2> tripwire_;
   pid_t pid_ = -1;
 };
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <csignal>
 #include <limits>
+#include <optional>
 #include <utility>
 
 #include "daemon/launcher/log_routes.h"
@@ -13,6 +14,7 @@
 namespace tessera {
 namespace {
 
+constexpr int kMaxInteger = std::numeric_limits<int>::max();
 constexpr int kMaxNodes = 65'536;
 constexpr int kMaxWorkersPerNode = 1024;
 constexpr int kMaxPort = 65'535;
@@ -20,6 +22,7 @@ constexpr int kDefaultC10dPort = 29'400;
 
 // This host's place in the launch.
 struct Shape {
+  int least_nodes = 1;
   int nodes = 1;
   int node_rank = 0;
   int local_workers = 1;
@@ -31,17 +34,13 @@ std::string ValueOr(const Environment& environment, const std::string& name,
   return variable == environment.end() || variable->second.empty() ? fallback : variable->second;
 }
 
-int NodeCount(const LaunchFlags& flags) {
+// Reads N or MIN:MAX.
+std::pair<int, int> NodeRange(const LaunchFlags& flags) {
   const std::string text = flags.Text("nnodes");
   const size_t colon = text.find(':');
   const int least = flags.IntegerIn("nnodes", text.substr(0, colon), 1, kMaxNodes);
-  if (colon != std::string::npos &&
-      flags.IntegerIn("nnodes", text.substr(colon + 1), 1, kMaxNodes) != least) {
-    throw flags.Error("nnodes",
-                      "elastic ranges are not supported. Give one number; further launches may "
-                      "join the coordinator's pool at any time.");
-  }
-  return least;
+  if (colon == std::string::npos) return {least, least};
+  return {least, flags.IntegerIn("nnodes", text.substr(colon + 1), least, kMaxNodes)};
 }
 
 int LocalWorkerCount(const LaunchFlags& flags, const Machine& machine) {
@@ -61,7 +60,9 @@ int LocalWorkerCount(const LaunchFlags& flags, const Machine& machine) {
 }
 
 Shape ShapeOf(const LaunchFlags& flags, const Machine& machine) {
-  Shape shape = {.nodes = NodeCount(flags), .local_workers = LocalWorkerCount(flags, machine)};
+  const auto [least, most] = NodeRange(flags);
+  Shape shape = {
+      .least_nodes = least, .nodes = most, .local_workers = LocalWorkerCount(flags, machine)};
   if (shape.nodes > 1 && flags.IsOn("standalone")) {
     throw flags.Error("nnodes", "--standalone means one host. Leave out one of the two.");
   }
@@ -114,6 +115,11 @@ Environment RendezvousVariables(const LaunchFlags& flags, const Machine& machine
           {"TORCHELASTIC_USE_AGENT_STORE", "False"}};
 }
 
+std::optional<int> MaxRestarts(const LaunchFlags& flags) {
+  if (flags.Text("max-restarts") == "unlimited") return std::nullopt;
+  return flags.Integer("max-restarts", 0, kMaxInteger);
+}
+
 // The variables that all of this host's workers have in common.
 Environment LaunchVariables(const LaunchFlags& flags, const Shape& shape, const Machine& machine) {
   Environment variables = RendezvousVariables(flags, machine);
@@ -124,7 +130,9 @@ Environment LaunchVariables(const LaunchFlags& flags, const Shape& shape, const 
   variables["GROUP_RANK"] = std::to_string(shape.node_rank);
   variables["GROUP_WORLD_SIZE"] = std::to_string(shape.nodes);
   variables["ROLE_NAME"] = flags.Text("role");
-  variables["TORCHELASTIC_MAX_RESTARTS"] = flags.Text("max-restarts");
+  variables["TORCHELASTIC_MAX_RESTARTS"] = std::to_string(MaxRestarts(flags).value_or(kMaxInteger));
+  variables["TESSERA_MIN_WORLD_SIZE"] = std::to_string(shape.least_nodes * shape.local_workers);
+  variables["TESSERA_SHUTDOWN_TIMEOUT"] = flags.Text("shutdown-timeout");
   variables["TESSERA_DEVICE"] = flags.Text("device");
   variables["TESSERA_LAUNCHER_ID"] = machine.launcher_id;
   if (flags.IsGiven("local-addr")) variables["TESSERA_LOCAL_ADDR"] = flags.Text("local-addr");
@@ -198,7 +206,11 @@ LaunchPlan PlanLaunch(const LaunchFlags& flags, const Environment& environment,
   CheckDevice(flags, machine);
   const Shape shape = ShapeOf(flags, machine);
   LaunchPlan plan = {
-      .max_restarts = flags.Integer("max-restarts", 0, std::numeric_limits<int>::max()),
+      .launcher_id = machine.launcher_id,
+      .restart = {.max_restarts = MaxRestarts(flags),
+                  .backoff = flags.Duration("restart-backoff"),
+                  .max_backoff = flags.Duration("max-restart-backoff"),
+                  .recovery = flags.Duration("restart-recovery")},
       .monitor_interval = flags.Duration("monitor-interval"),
       .shutdown_timeout = flags.Duration("shutdown-timeout"),
       .signals = SignalsToHandle(flags),

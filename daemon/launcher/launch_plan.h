@@ -8,6 +8,7 @@
 #include "daemon/launcher/child_process.h"
 #include "daemon/launcher/launch_flags.h"
 #include "daemon/launcher/machine.h"
+#include "daemon/launcher/restart_budget.h"
 
 namespace tessera {
 
@@ -27,10 +28,12 @@ struct WorkerPlan {
 };
 
 struct LaunchPlan {
+  // By which the coordinator knows these workers' launcher.
+  std::string launcher_id;
   std::vector<WorkerPlan> workers;
   // Holds attempt_N/LOCAL_RANK/{stdout,stderr}.log. Empty if no stream goes to a file.
   std::filesystem::path log_dir;
-  int max_restarts = 0;
+  RestartRules restart;
   std::chrono::milliseconds monitor_interval{100};
   std::chrono::milliseconds shutdown_timeout{30'000};
   std::vector<int> signals;  // Those that end the launch.

@@ -1,6 +1,7 @@
 #include "daemon/launcher/signals.h"
 
 #include <array>
+#include <chrono>
 
 #include "daemon/launcher/file_descriptor.h"
 
@@ -15,6 +16,7 @@ constexpr auto kNames = std::to_array<std::pair<int, std::string_view>>({
 });
 
 constexpr char kEndOfSignals = 0;
+constexpr std::chrono::milliseconds kOneRequest{100};
 
 // Never closed, since a handler may still be running on another thread when a listener ends.
 const Pipe& SignalPipe() {
@@ -75,6 +77,21 @@ SignalListener::~SignalListener() {
     sigaction(signal, &former, nullptr);
   Enqueue(kEndOfSignals);
   thread_.join();
+}
+
+SignalListener ListenForShutdown(const std::vector<int>& signals,
+                                 std::function<void(int signal, Urgency urgency)> on_request) {
+  using Clock = std::chrono::steady_clock;
+  auto on_signal = [on_request = std::move(on_request),
+                    first = std::optional<Clock::time_point>()](int signal) mutable {
+    if (!first) {
+      first = Clock::now();
+      on_request(signal, Urgency::kGraceful);
+    } else if (Clock::now() - *first > kOneRequest) {
+      on_request(signal, Urgency::kAtOnce);
+    }
+  };
+  return {signals, std::move(on_signal)};
 }
 
 }  // namespace tessera

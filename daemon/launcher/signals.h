@@ -30,4 +30,11 @@ class SignalListener {
   std::thread thread_;
 };
 
+enum class Urgency { kGraceful, kAtOnce };
+
+// Calls `on_request` for the first of the signals, and with kAtOnce for later ones. Signals in
+// quick succession count as one, since `timeout` and systemd send several for one request.
+SignalListener ListenForShutdown(const std::vector<int>& signals,
+                                 std::function<void(int signal, Urgency urgency)> on_request);
+
 }  // namespace tessera

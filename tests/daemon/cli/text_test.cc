@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "daemon/cli/job_text.h"
+#include "daemon/cli/recovery_text.h"
 #include "daemon/cli/terminal.h"
 
 namespace tessera {
@@ -39,6 +40,63 @@ TEST_CASE("a job's name stays in its own row") {
   std::vector<v1::Job> jobs(1);
   jobs[0].set_name("a\nj123  SUCCEEDED");
   CHECK_THAT(JobTable(jobs), Catch::Matchers::EndsWith("a\\x0aj123  SUCCEEDED\n"));
+}
+
+TEST_CASE("the progress line names what training waits for") {
+  v1::Job job;
+  job.set_state(v1::Job::RUNNING);
+  job.set_step(250);
+  job.set_phase(v1::Progress::RESTORING);
+  CHECK(ProgressLine(job, 0) == "loading a checkpoint");
+  job.set_phase(v1::Progress::CHECKPOINTING);
+  job.set_cancel_requested(true);
+  CHECK_THAT(ProgressLine(job, 0), Catch::Matchers::EndsWith("  checkpointing"));
+}
+
+TEST_CASE("a report has the restarts, the origin and the checkpoints, each line in its own row") {
+  v1::Job job;
+  job.set_restarts(2);
+  for (const int step : {31, 47}) {
+    v1::Interruption& interruption = *job.add_interruptions();
+    interruption.set_step(step);
+    interruption.set_cause("rank 1 died");
+    interruption.set_log_tail("a\nb\nc\nd\ne\nstate \x1b[2J\n");
+  }
+  v1::Origin& origin = *job.mutable_origin();
+  origin.set_resumed_step(30);
+  origin.add_passed_over("step-40 is\ncut short");
+  v1::WarmStart& start = *origin.mutable_warm_start();
+  start.set_checkpoint("/old");
+  start.set_step(9);
+  for (int table = 0; table < 10; ++table)
+    start.add_loaded("t" + std::to_string(table));
+  (*start.mutable_fresh())["shop"] = "new";
+  start.add_unused("city");
+  v1::CheckpointProgress& checkpoints = *job.mutable_checkpoints();
+  checkpoints.mutable_latest()->set_step(50);
+  checkpoints.mutable_latest()->set_base_step(30);
+  checkpoints.mutable_latest()->set_bytes(2048);
+  checkpoints.mutable_latest()->set_path("/a/step-50");
+  checkpoints.set_failures(3);
+  checkpoints.set_error("the disk is full");
+
+  CHECK(TextTable(RecoveryRows(job)) == R"(restarts       2
+interrupted    at step 31: rank 1 died
+interrupted    at step 47: rank 1 died
+               | b
+               | c
+               | d
+               | e
+               | state \x1b[2J
+warm start     from step 9 in /old, with the optimizers' state reset
+               loaded: t0, t1, t2, t3, t4, t5, t6, t7 and 2 more
+               fresh: shop (new)
+               unused: city
+passed over    step-40 is\x0acut short
+resumed        from step 30
+checkpoint     step 50, 2.0 KiB of changes since step 30, in /a/step-50
+failed writes  3; the last: the disk is full
+)");
 }
 
 }  // namespace

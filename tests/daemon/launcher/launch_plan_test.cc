@@ -35,7 +35,7 @@ std::string Variable(const LaunchPlan& plan, const std::string& name, int local_
 }
 
 TEST_CASE("workers get torchrun's variables and ours") {
-  const LaunchPlan plan = Plan({{"nnodes", "3:3"},
+  const LaunchPlan plan = Plan({{"nnodes", "2:3"},
                                 {"node-rank", "2"},
                                 {"nproc-per-node", "2"},
                                 {"master-addr", "[::1]"},
@@ -61,6 +61,8 @@ TEST_CASE("workers get torchrun's variables and ours") {
       {"TORCHELASTIC_USE_AGENT_STORE", "False"},
       {"TORCH_NCCL_ASYNC_ERROR_HANDLING", "1"},
       {"OMP_NUM_THREADS", "4"},
+      {"TESSERA_MIN_WORLD_SIZE", "4"},
+      {"TESSERA_SHUTDOWN_TIMEOUT", "30"},
       {"TESSERA_DEVICE", "cpu"},
       {"TESSERA_LOCAL_ADDR", "127.0.0.2"},
       {"TESSERA_LAUNCHER_ID", "host-1"},
@@ -133,7 +135,9 @@ TEST_CASE("a virtual local rank shows a worker its own GPU alone") {
 
 TEST_CASE("what cannot be done is refused by name") {
   const std::vector<std::pair<Flags, std::string>> cases = {
-      {{{"nnodes", "1:4"}}, "--nnodes 1:4: elastic ranges are not supported"},
+      {{{"nnodes", "4:2"}}, "--nnodes 4:2: give a whole number from 4 to"},
+      {{{"nnodes", "1:"}}, "--nnodes 1:: give a whole number from 1 to"},
+      {{{"max-restarts", "-1"}}, "--max-restarts -1: give a whole number from 0"},
       {{{"nnodes", "2"}, {"node-rank", "2"}}, "--node-rank 2: give a whole number from 0 to 1"},
       {{{"nnodes", "2"}, {"standalone", "1"}}, "--nnodes 2: --standalone means one host"},
       {{{"nnodes", "2"}, {"rdzv-backend", "c10d"}}, "--rdzv-backend c10d: no rendezvous numbers"},

@@ -21,13 +21,15 @@ using Catch::Matchers::Matches;
 using Strings = std::vector<std::string>;
 
 // Supervises workers that run a shell script. Once each has printed "ready", it stops them with
-// SIGTERM.
+// SIGTERM. One that prints "stuck PID" is condemned.
 struct Launch {
   Launch(const std::string& script, std::map<std::string, std::string> flags) {
     const fs::path program = folder.Write("worker", "#!/bin/sh\n" + script);
     fs::permissions(program, fs::perms::owner_all);
     flags.try_emplace("nproc-per-node", "2");
     flags.try_emplace("device", "cpu");
+    flags.try_emplace("max-restarts", "0");
+    flags.try_emplace("restart-backoff", "0.01");
     const Environment environment = {{"TESSERA_WORKER", program}, {"PATH", "/usr/bin:/bin"}};
     plan = PlanLaunch(LaunchFlags(flags, {}), environment, ProbeMachine());
   }
@@ -35,14 +37,23 @@ struct Launch {
   int Run() {
     size_t ready = 0;
     std::optional<Supervisor> supervisor;
-    const auto on_line = [&](Stream stream, const std::string& line) {
-      (stream == Stream::kOut ? out : err).push_back(line);
+    const auto on_line = [&](LogStream stream, const std::string& line) {
+      (stream == LogStream::kOut ? out : err).push_back(line);
       if (line.ends_with("ready") && ++ready == plan.workers.size()) supervisor->Stop(SIGTERM);
+      if (const size_t stuck = line.find("stuck "); stuck != std::string::npos) {
+        supervisor->Condemn(getpid(), "it is no worker at all");
+        supervisor->Condemn(std::stoi(line.substr(stuck + 6)), "it is stuck");
+      }
+    };
+    const auto on_note = [&](const std::string& note) {
+      notes.push_back(note);
+      if (note.ends_with("follows in 600 s")) supervisor->Stop(SIGTERM);
     };
     supervisor.emplace(plan, "127.0.0.1:1",
                        SupervisorEvents{
                            .on_line = on_line,
-                           .on_note = [&](const std::string& note) { notes.push_back(note); },
+                           .on_note = on_note,
+                           .on_death = [&](const WorkerDeath& death) { deaths.push_back(death); },
                            .on_loss = [&](const std::string& loss) { losses.push_back(loss); },
                        });
     const int lost = supervisor->Run();
@@ -57,6 +68,7 @@ struct Launch {
   Strings err;
   Strings notes;
   Strings losses;
+  std::vector<WorkerDeath> deaths;
 };
 
 std::string Contents(const fs::path& file) {
@@ -119,8 +131,8 @@ TEST_CASE("a loss says how the worker died") {
   Launch launch(R"(if [ "$RANK" = 0 ]; then exit 3; else kill -USR1 $$; fi)", {});
   CHECK(launch.Run() == 2);
   REQUIRE(launch.losses.size() == 2);
-  CHECK_THAT(launch.losses[0], Matches(R"(rank 0 \(pid \d+\) exited with code 3)"));
-  CHECK_THAT(launch.losses[1], Matches(R"(rank 1 \(pid \d+\) was killed by SIGUSR1)"));
+  CHECK_THAT(launch.losses[0], Matches(R"(rank 0 \(pid \d+\) exited with code 3, .* used up)"));
+  CHECK_THAT(launch.losses[1], Matches(R"(rank 1 \(pid \d+\) was killed by SIGUSR1, .* used up)"));
 }
 
 TEST_CASE("a dead worker alone is replaced, while the restarts last") {
@@ -136,7 +148,40 @@ TEST_CASE("a dead worker alone is replaced, while the restarts last") {
 
   Launch too_few("echo started; exit 1", {{"max-restarts", "3"}});
   CHECK(too_few.Run() == 2);
-  CHECK(too_few.out.size() == 5);
+  CHECK(too_few.out.size() == 8);
+}
+
+TEST_CASE("without a limit, only a worker that says it is hopeless stays dead") {
+  Launch launch(R"(if [ "$TORCHELASTIC_RESTART_COUNT" -lt 12 ]; then exit 1; fi; exit 2)",
+                {{"nproc-per-node", "1"}, {"max-restarts", "unlimited"}, {"restart-backoff", "0"}});
+  CHECK(launch.Run() == 1);
+  CHECK(launch.deaths.size() == 13);
+  CHECK_THAT(launch.losses.at(0), ContainsSubstring("code 2, as any replacement would"));
+}
+
+TEST_CASE("a signal does not wait for a backoff") {
+  Launch launch("exit 1", {{"nproc-per-node", "1"},
+                           {"max-restarts", "9"},
+                           {"restart-backoff", "600"},
+                           {"max-restart-backoff", "600"}});
+  CHECK(launch.Run() == 0);
+  CHECK(launch.deaths.size() == 2);
+}
+
+TEST_CASE("a condemned worker is killed, frozen or not, and its death has the end of its log") {
+  const std::string script = R"(
+      if [ "$TORCHELASTIC_RESTART_COUNT" = 1 ]; then echo ready; exec sleep 600; fi
+      seq 100
+      echo "stuck $$"
+      kill -STOP $$)";
+  Launch launch(script, {{"nproc-per-node", "1"}, {"max-restarts", "1"}});
+  CHECK(launch.Run() == 0);
+  REQUIRE(launch.deaths.size() == 2);
+  const WorkerDeath& death = launch.deaths[0];
+  CHECK(death.how == "was killed by its launcher, because it is stuck");
+  CHECK(death.log_tail.starts_with("82\n83\n"));
+  CHECK(death.log_tail.ends_with("100\nstuck " + std::to_string(death.pid) + "\n"));
+  CHECK(launch.deaths[1].log_tail == "ready\n");
 }
 
 TEST_CASE("a signal is forwarded, and a worker that ignores it is killed") {
