@@ -44,6 +44,34 @@ TEST_CASE("messages of any length reach their ranks, and sums are the same every
   }
 }
 
+TEST_CASE("parts are gathered in rank order and summed for their owners, in place or not") {
+  const int size = GENERATE(1, 2, 3, 4);
+  // The last takes several rounds.
+  const std::vector<int64_t> counts = {0, 5, 600'001};
+  const auto term = [](int rank, int64_t index) { return static_cast<float>(index % 251 << rank); };
+  std::vector<int64_t> wrong(size);
+  RunRanks(size, [&](const RendezvousOptions& options) {
+    Rendezvous rendezvous(options);
+    const auto group = rendezvous.NewGroup();
+    for (size_t trial = 0; trial < 2 * counts.size(); ++trial) {
+      const int64_t count = counts[trial / 2];
+      std::vector<float> all(size * count);
+      std::vector<float> apart(count);
+      float* own = trial % 2 == 0 ? apart.data() : all.data() + options.rank * count;
+      for (int64_t index = 0; index < size * count; ++index) {
+        all[index] = term(options.rank, index);
+      }
+      group->ReduceScatter(all.data(), own, count, nullptr);
+      group->AllGather(own, all.data(), count, nullptr);
+      for (int64_t index = 0; index < size * count; ++index) {
+        wrong[options.rank] += all[index] != term(size, index) - term(0, index);
+      }
+    }
+    rendezvous.Leave();
+  });
+  CHECK(wrong == std::vector<int64_t>(size));
+}
+
 TEST_CASE("a peer that leaves ends a collective") {
   std::promise<void> connected;
   const auto rank = [&](const RendezvousOptions& options) {

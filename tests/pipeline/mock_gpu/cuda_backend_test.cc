@@ -72,6 +72,20 @@ TEST_CASE("so do replicas, semi-sync and trained weights") {
   CHECK(RequireTheCpusResult(job, GENERATE(2, 4))[0].graph_launches > 0);
 }
 
+TEST_CASE("so do sharded dense layers, whose passes are never captured") {
+  const SmallJob job = {.steps = 20,
+                        .score_every = 7,
+                        .has_learned_weights = true,
+                        .cross_layers = GENERATE(0, 2),
+                        .operand_dtype = GENERATE(Dtype::kFp32, Dtype::kBf16),
+                        .optimizer = OptimizerKind::kSgd,
+                        .dense_unit_size = 100};
+  const int ranks = GENERATE(1, 2, 3, 4);
+  for (const MockGpu& gpu : RequireTheCpusResult(job, ranks)) {
+    CHECK((gpu.graph_launches == 0) == (ranks > 1));
+  }
+}
+
 void WaitForStuckGpu(const Backend& backend) {
   ThisGpu().events_never_complete = true;
   const auto stream = backend.device().NewStream(StreamRole::kCompute);

@@ -66,6 +66,29 @@ ncclResult_t AddToGroup(ncclComm_t comm, ncclDataType_t type, cudaStream_t strea
   return type == ncclUint8 ? ncclSuccess : ncclInvalidArgument;
 }
 
+// Each peer gets the sum of the `count` floats at its rank times `stride`.
+ncclResult_t Sum(const float* input, size_t stride, float* sums, size_t count, ncclComm_t comm,
+                 cudaStream_t stream) {
+  RequireRule(!stream->capture, "a collective was captured");
+  for (int peer = 0; peer < comm->size; ++peer) {
+    comm->sends.emplace_back(
+        [=] { Send(*comm, peer, input + peer * stride, count * sizeof(float)); });
+    comm->receives.emplace_back([=] {
+      std::vector<float> terms(count);
+      Receive(*comm, peer, terms.data(), count * sizeof(float));
+      for (size_t index = 0; index < count; ++index) {
+        sums[index] = peer == 0 ? terms[index] : sums[index] + terms[index];
+      }
+    });
+  }
+  return Begin(comm);
+}
+
+void RequireInPlaceOrApart(const float* own, const float* all, size_t count, const ncclComm& comm) {
+  const bool is_apart = own + count <= all || own >= all + comm.size * count;
+  RequireRule(is_apart || own == all + comm.rank * count, "buffers overlap, but not in place");
+}
+
 }  // namespace
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
@@ -128,18 +151,30 @@ ncclResult_t ncclRecv(void* data, size_t count, ncclDataType_t type, int peer, n
 
 ncclResult_t ncclAllReduce(const void* input, void* output, size_t count, ncclDataType_t type,
                            ncclRedOp_t operation, ncclComm_t comm, cudaStream_t stream) {
-  RequireRule(!stream->capture, "a collective was captured");
   if (type != ncclFloat32 || operation != ncclSum) return ncclInvalidArgument;
+  return Sum(static_cast<const float*>(input), /*stride=*/0, static_cast<float*>(output), count,
+             comm, stream);
+}
+
+ncclResult_t ncclReduceScatter(const void* input, void* output, size_t count, ncclDataType_t type,
+                               ncclRedOp_t operation, ncclComm_t comm, cudaStream_t stream) {
+  if (type != ncclFloat32 || operation != ncclSum) return ncclInvalidArgument;
+  const auto* all = static_cast<const float*>(input);
+  auto* own = static_cast<float*>(output);
+  RequireInPlaceOrApart(own, all, count, *comm);
+  return Sum(all, count, own, count, comm, stream);
+}
+
+ncclResult_t ncclAllGather(const void* input, void* output, size_t count, ncclDataType_t type,
+                           ncclComm_t comm, cudaStream_t stream) {
+  RequireRule(!stream->capture, "a collective was captured");
+  if (type != ncclFloat32) return ncclInvalidArgument;
+  auto* all = static_cast<float*>(output);
+  RequireInPlaceOrApart(static_cast<const float*>(input), all, count, *comm);
   for (int peer = 0; peer < comm->size; ++peer) {
     comm->sends.emplace_back([=] { Send(*comm, peer, input, count * sizeof(float)); });
-    comm->receives.emplace_back([=] {
-      std::vector<float> terms(count);
-      Receive(*comm, peer, terms.data(), count * sizeof(float));
-      auto* sums = static_cast<float*>(output);
-      for (size_t index = 0; index < count; ++index) {
-        sums[index] = peer == 0 ? terms[index] : sums[index] + terms[index];
-      }
-    });
+    comm->receives.emplace_back(
+        [=] { Receive(*comm, peer, all + peer * count, count * sizeof(float)); });
   }
   return Begin(comm);
 }

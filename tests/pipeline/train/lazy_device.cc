@@ -65,6 +65,7 @@ void LazyEvent::Synchronize() {
 
 void* LazyDevice::Allocate(size_t bytes, Memory memory) {
   ++allocations_;
+  allocated_bytes_ += bytes;
   // As a float it is not a number, and as an id or an offset it is negative.
   return std::memset(CpuDevice::Allocate(bytes, memory), 0xFF, bytes);
 }

@@ -27,10 +27,13 @@ class LazyDevice : public CpuDevice {
   std::unique_ptr<Event> NewEvent() override;
 
   int64_t allocations() const { return allocations_; }
+  // Over all allocations, also those that were freed.
+  int64_t allocated_bytes() const { return allocated_bytes_; }
 
  private:
   Options options_;
   std::atomic<int64_t> allocations_ = 0;
+  std::atomic<int64_t> allocated_bytes_ = 0;
 };
 
 }  // namespace tessera

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "pipeline/model/dlrm.h"
 #include "pipeline/train/step_loop.h"
 #include "tests/pipeline/random_jobs.h"
 
@@ -28,6 +29,7 @@ Tiling TilingOf(const SmallJob& job, int places) {
     tiling.features.push_back({static_cast<int32_t>(tiling.tables.size()),
                                learned ? Pooling::kWeightedSum : Pooling::kSum,
                                std::move(learned)});
+    table.name += std::to_string(tiling.tables.size());
     table.timing = timing;
     tiling.tables.push_back(std::move(table));
   };
@@ -40,6 +42,25 @@ Tiling TilingOf(const SmallJob& job, int places) {
   return tiling;
 }
 
+std::shared_ptr<const Architecture> ModelOf(const SmallJob& job, const Tiling& tiling) {
+  std::vector<EmbeddingBagConfig> tables;
+  tables.reserve(tiling.tables.size());
+  for (const TiledTable& table : tiling.tables) {
+    tables.push_back({table.name, table.rows, table.dim});
+  }
+  std::vector<NamedModule> processors;
+  for (const PooledFeature& feature : tiling.features) {
+    std::vector<std::string>& names = tables[feature.table].feature_names;
+    names.push_back("feature" + std::to_string(names.size()));
+    if (!feature.learned) continue;
+    names.back() = feature.learned->feature_name;
+    processors.push_back(
+        {names.back(), std::make_shared<PositionWeightedModule>(feature.learned->size)});
+  }
+  return NewDlrm(NewPooledEmbeddings(tables, processors),
+                 {3, {17, kDim}, {12, 1}, job.cross_layers, 3});
+}
+
 BatchSource RandomBatches(const SmallJob& job, const JobConfig& config, int64_t steps) {
   const auto next_step = std::make_shared<int64_t>(0);
   const auto read = [&config, next_step](Batch& batch) {
@@ -47,30 +68,29 @@ BatchSource RandomBatches(const SmallJob& job, const JobConfig& config, int64_t 
     std::mt19937_64 random(step * config.topology.world_size() + config.topology.rank);
     batch.size = (step + 3 * config.topology.rank + 1) % (kRankBatch + 1);
     batch.sparse = RandomBags(random, config.tiling, batch.size);
-    batch.dense.resize(batch.size * config.model.dense_features);
+    batch.dense.resize(batch.size * config.model->dense_features());
     batch.labels.resize(batch.size);
     batch.weights.assign(batch.size, 1);
     std::ranges::generate(batch.dense, [&] { return RandomBetween(random, -9, 9) / 9.0F; });
     std::ranges::generate(batch.labels, [&] { return RandomBetween(random, 0, 1); });
   };
-  const auto wishes = [&job, &config, batch = int64_t{-1}]() mutable -> Wishes {
+  const auto wishes = [&job, &config](int64_t batch) -> Wishes {
     const bool is_rank_1 = config.topology.rank == 1;
-    ++batch;
     const bool asks_for_syncs = is_rank_1 && batch >= job.rank_1_syncs_from;
     return {is_rank_1 && batch >= job.rank_1_stops_at,
             asks_for_syncs ? SyncSchedule{1, 1} : SyncSchedule{0, job.sync_interval}};
   };
-  return {.read = read, .preprocess = [](Batch&) {}, .steps = steps, .wishes = wishes};
+  return {.read = read, .preprocess = [](Batch&) {}, .end_step = steps, .wishes = wishes};
 }
 
 // Every device of the tests keeps its memory on the host.
 std::vector<float> WeightsOf(const Shard& shard) {
   std::vector<float> weights;
   for (const ShardedTensor& tensor : shard.StateDict()) {
-    for (const auto& [tile, data] : tensor.parts) {
-      if (data == nullptr) continue;
-      const auto* first = static_cast<const float*>(data);
-      weights.insert(weights.end(), first, first + tile.rows() * tile.width());
+    for (const ShardedTensor::Part& part : tensor.parts) {
+      if (part.data == nullptr) continue;
+      const auto* first = static_cast<const float*>(part.data);
+      weights.insert(weights.end(), first, first + part.tile.rows() * part.tile.width());
     }
   }
   return weights;
@@ -87,13 +107,14 @@ JobConfig ConfigOf(const SmallJob& job, const RendezvousOptions& rank) {
   const OptimizerConfig optimizer = {job.optimizer, 0.05, 1e-8, 0.9, 0.999};
   return {.topology = {rank.rank, replicas},
           .tiling = tiling,
-          .model = {3, std::ssize(tiling.features), {17, kDim}, {12, 1}, job.cross_layers, 3},
+          .model = ModelOf(job, tiling),
           .operand_dtype = job.operand_dtype,
           .sparse_optimizer = optimizer,
           .dense_optimizer = optimizer,
           .batch_size = rank.size * kRankBatch,
           .pipeline = job.pipeline,
-          .trace_steps = 2};
+          .trace_steps = 2,
+          .dense_sharding = {job.dense_unit_size > 0 ? rank.size : 1, job.dense_unit_size}};
 }
 
 SmallJobResult TrainSmallJob(const SmallJob& job, Backend& backend, const Groups& groups,
@@ -101,11 +122,12 @@ SmallJobResult TrainSmallJob(const SmallJob& job, Backend& backend, const Groups
   Device& device = backend.device();
   const JobConfig config = ConfigOf(job, {groups.control->rank(), groups.control->size()});
   const Schedule schedule = ScheduleFor(job.pipeline, device);
-  Shard shard(device, config, groups.peers);
+  Shard shard(device, config, groups.peers, groups.dense);
   std::vector<BatchSlot> slots = NewBatchSlots(schedule.slots(), device, shard, config);
   std::vector<BatchSlot> scoring_slots = NewBatchSlots(schedule.slots(), device, shard, config);
   Stages stages(device, groups, config, shard);
   shard.Initialize(device, config.seed, stages.compute_stream());
+  shard.DrawTables(device, stages.compute_stream());
 
   SmallJobResult result;
   const BatchLoader loader(RandomBatches(job, config, job.steps), shard, config.topology,
@@ -128,6 +150,10 @@ SmallJobResult TrainSmallJob(const SmallJob& job, Backend& backend, const Groups
   }
   if (shard.sync) result.syncs = shard.sync->stats().syncs;
   result.weights = WeightsOf(shard);
+  for (const Parameter& parameter : shard.parameters.list()) {
+    const ParameterSlice slice = shard.parameters.SliceOf(parameter);
+    result.dense[parameter.name].assign(slice.values, slice.values + (slice.end - slice.begin));
+  }
   backend.Leave();
   return result;
 }

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <functional>
 #include <limits>
+#include <map>
+#include <string>
 #include <vector>
 
 #include "pipeline/train/backend.h"
@@ -23,12 +25,15 @@ struct SmallJob {
   int64_t cross_layers = 0;
   Dtype operand_dtype = Dtype::kFp32;
   OptimizerKind optimizer = OptimizerKind::kAdam;
+  int64_t dense_unit_size = 0;  // Above 0, the dense layers are sharded.
 };
 
 struct SmallJobResult {
   std::vector<float> losses;
   std::vector<float> weights;  // This rank's.
   int64_t syncs = 0;
+  // By name, the part of each dense parameter that this rank has, which is also among `weights`.
+  std::map<std::string, std::vector<float>> dense;
 
   bool operator==(const SmallJobResult&) const = default;
 };

@@ -35,6 +35,14 @@ class RecordingCommunicator : public Communicator {
     real_.AllReduce(values, count, stream);
   }
 
+  void AllGather(const float* own, float* all, int64_t count, StreamHandle stream) override {
+    real_.AllGather(own, all, count, stream);
+  }
+
+  void ReduceScatter(const float* all, float* own, int64_t count, StreamHandle stream) override {
+    real_.ReduceScatter(all, own, count, stream);
+  }
+
  private:
   Communicator& real_;
   char letter_;
