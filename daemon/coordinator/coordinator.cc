@@ -1,26 +1,23 @@
 #include "daemon/coordinator/coordinator.h"
 
-#include <spdlog/spdlog.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>
+#include <optional>
 #include <utility>
 
-#include "daemon/coordinator/job_folder.h"
+#include "daemon/coordinator/machine_shell.h"
+#include "daemon/coordinator/planning.h"
 #include "daemon/coordinator/refusal.h"
+#include "daemon/coordinator/requests.h"
 #include "daemon/coordinator/submission.h"
-#include "daemon/planner/sampling.h"
-#include "proto/message_json.h"
-#include "version.h"
 
 namespace tessera {
 namespace {
 
-constexpr auto kTickInterval = std::chrono::milliseconds(100);
-
-// A longer gap between two readings of the clock means that this process was stopped or starved.
-// It could not hear its workers then, so the gap does not count against their deadlines.
-constexpr std::chrono::steady_clock::duration kLongestGap = std::chrono::seconds(1);
+constexpr std::chrono::milliseconds kLongestWaitForOperation = std::chrono::seconds(20);
+constexpr std::chrono::milliseconds kLongestWaitForEnd = std::chrono::seconds(10);
 
 int PageSize(int requested) {
   constexpr int kDefault = 100;
@@ -44,81 +41,100 @@ int64_t PageStart(const std::string& token) {
   return start;
 }
 
-// Returns what went wrong, if anything.
-std::string WriteJobFile(const v1::Job& job) {
-  try {
-    MakeFolder(job.out_dir());
-    ReplaceFile(std::filesystem::path(job.out_dir()) / "job.json", ToJson(job));
-    return "";
-  } catch (const std::exception& error) {
-    return error.what();
-  }
+// More batches between two syncs touch more rows, which a sync has to hold.
+void CheckMemoryFor(int64_t interval, const std::string& job_id, MachineShell& shell,
+                    const JobRoots& roots) {
+  JobBulk bulk;
+  std::shared_ptr<const DataProfile> data;
+  const bool needs_more = shell.Read([&](const StateMachine& machine) {
+    if (!VetSyncInterval(machine, job_id, interval)) return false;
+    const JobRecord& job = machine.job(job_id);
+    bulk = job.bulk;
+    data = job.data;
+    const int64_t present = job.wishes.sync().interval_batches();
+    return job.generation() > 0 && present != 0 && (interval == 0 || interval > present);
+  });
+  if (!needs_more) return;
+  if (!data) data = SampleWithin(roots, *bulk.spec);
+  const std::string shortage = WhyIntervalDoesNotFit(bulk, *data, interval);
+  if (shortage.empty()) return;
+  throw Refusal(Refusal::Reason::kNoMemory,
+                fmt::format("job {} keeps its interval, since with {} it would not fit: {}", job_id,
+                            interval, shortage),
+                "interval_batches");
 }
 
 }  // namespace
 
-Coordinator::Coordinator(const std::filesystem::path& state_dir, const Deadlines& deadlines)
-    : jobs_dir_(std::filesystem::absolute(state_dir / "jobs")), machine_(kVersion, deadlines) {
-  MakeFolder(jobs_dir_.parent_path());
-  ticker_ = std::jthread([this](const std::stop_token& stop) { TickUntilStopped(stop); });
-  saver_ = std::jthread([this](const std::stop_token& stop) { SaveUntilStopped(stop); });
-}
+Coordinator::Coordinator(const std::filesystem::path& state_dir, const Deadlines& deadlines,
+                         JobRoots roots)
+    : jobs_dir_(state_dir.empty() ? state_dir : std::filesystem::absolute(state_dir / "jobs")),
+      roots_(std::move(roots)),
+      shell_(std::make_unique<MachineShell>(state_dir, deadlines, roots_)) {}
 
 Coordinator::~Coordinator() {
   Shutdown();
 }
 
 v1::Job Coordinator::CreateJob(const v1::CreateJobRequest& request) {
-  // A repeated request gets its answer even if its files have gone since.
   const uint64_t hash = HashOf(request);
-  const auto find_earlier = [&] { return machine_.FindRequest(request.request_id(), hash); };
-  std::unique_lock lock(mutex_);
-  if (const JobRecord* earlier = find_earlier()) return Describe(*earlier);
-  lock.unlock();
+  std::optional<JobSubmitted> job;
+  // Returns the id of the job that the request made earlier, or else vets the new one.
+  const auto vet = [&](const StateMachine& machine) -> std::optional<std::string> {
+    const JobRecord* earlier = FindEarlierJob(machine, request.request_id(), hash);
+    if (earlier != nullptr) return earlier->id();
+    if (job) VetSubmission(machine, job->submission);
+    return std::nullopt;
+  };
 
-  JobSubmitted submission = PrepareSubmission(request, jobs_dir_);
+  // A repeated request gets its answer even if its files have gone since.
+  if (const auto earlier = shell_->Read(vet)) return GetJob(*earlier);
+  job = PrepareSubmission(request, jobs_dir_, roots_);
+  if (const auto earlier = shell_->Read(vet)) return GetJob(*earlier);
+  PrepareResumption(*job, roots_);
   if (request.validate_only()) {
-    lock.lock();
-    machine_.CheckSubmission(submission);
-    submission.job_id.clear();
-    if (request.out_dir().empty()) submission.out_dir.clear();
-    return Describe({.submission = std::move(submission), .create_time = Now().wall});
+    job->submission.clear_job_id();
+    if (request.out_dir().empty()) job->submission.clear_out_dir();
+    return WithBulk(Summarize(NewRecord(*job)), job->bulk);
   }
 
-  MakeJobFolder(submission);
-  submission.data = SampleData(submission.spec);
-  const std::string job_id = submission.job_id;
-  lock.lock();
-  if (const JobRecord* earlier = find_earlier()) return Describe(*earlier);
-  Apply(std::move(submission));
-  return Describe(machine_.job(job_id));
+  MakeJobFolder(job->submission);
+  std::unique_lock lock(requests_mutex_);
+  const std::optional<std::string> earlier = shell_->Read(vet);
+  if (!earlier) shell_->Commit(*job);
+  lock.unlock();
+  return GetJob(earlier.value_or(job->submission.job_id()));
 }
 
 v1::Job Coordinator::GetJob(const std::string& id) {
-  const std::lock_guard lock(mutex_);
-  return Describe(machine_.job(id));
+  return shell_->Describe(id);
 }
 
 v1::ListJobsResponse Coordinator::ListJobs(const v1::ListJobsRequest& request) {
   const int page_size = PageSize(request.page_size());
   size_t next = PageStart(request.page_token());
-  v1::ListJobsResponse page;
-  const std::lock_guard lock(mutex_);
-  const std::deque<JobRecord>& jobs = machine_.jobs();
-  for (; next < jobs.size() && page.jobs_size() < page_size; ++next) {
-    *page.add_jobs() = Summarize(jobs[next]);
-  }
-  if (next < jobs.size()) page.set_next_page_token(std::to_string(next));
-  return page;
+  return shell_->Read([&](const StateMachine& machine) {
+    v1::ListJobsResponse page;
+    const std::deque<JobRecord>& jobs = machine.jobs();
+    for (; next < jobs.size() && page.jobs_size() < page_size; ++next) {
+      *page.add_jobs() = Summarize(jobs[next]);
+    }
+    if (next < jobs.size()) page.set_next_page_token(std::to_string(next));
+    return page;
+  });
 }
 
 v1::Job Coordinator::CancelJob(const std::string& id) {
-  constexpr auto kLongestWaitForSave = std::chrono::seconds(10);
-  std::unique_lock lock(mutex_);
-  Apply(CancelRequested{id});
-  const JobRecord& job = machine_.job(id);
-  saves_changed_.wait_for(lock, kLongestWaitForSave, [&] { return !job.verdict || job.saved; });
-  return Describe(job);
+  {
+    const std::lock_guard lock(requests_mutex_);
+    const auto change = shell_->Read([&](const auto& machine) { return VetCancel(machine, id); });
+    if (change) shell_->Commit(*change);
+  }
+  shell_->Await(kLongestWaitForEnd, [&](const StateMachine& machine) {
+    const JobRecord& job = machine.job(id);
+    return !job.has_verdict() || job.has_ended();
+  });
+  return GetJob(id);
 }
 
 v1::Job Coordinator::SetSyncInterval(const v1::SetSyncIntervalRequest& request) {
@@ -127,130 +143,99 @@ v1::Job Coordinator::SetSyncInterval(const v1::SetSyncIntervalRequest& request) 
                   "interval_batches: it is missing. Give a number, or 0 to turn syncs off.",
                   "interval_batches");
   }
-  const std::lock_guard lock(mutex_);
-  Apply(SyncIntervalRequested{request.id(), request.interval_batches()});
-  return Summarize(machine_.job(request.id()));
+  CheckMemoryFor(request.interval_batches(), request.id(), *shell_, roots_);
+  const std::lock_guard lock(requests_mutex_);
+  const std::optional<WishesChanged> change = shell_->Read([&](const StateMachine& machine) {
+    return VetSyncInterval(machine, request.id(), request.interval_batches());
+  });
+  if (change) shell_->Commit(*change);
+  return shell_->Read([&](const auto& machine) { return Summarize(machine.job(request.id())); });
 }
 
 v1::ListWorkersResponse Coordinator::ListWorkers(const v1::ListWorkersRequest& request) {
   const int page_size = PageSize(request.page_size());
   const WorkerId start = PageStart(request.page_token());
-  v1::ListWorkersResponse page;
-  const std::lock_guard lock(mutex_);
-  const std::map<WorkerId, PoolWorker>& workers = machine_.pool().workers();
-  auto next = workers.lower_bound(start);
-  for (; next != workers.end() && page.workers_size() < page_size; ++next) {
-    *page.add_workers() = Describe(next->second);
-  }
-  if (next != workers.end()) page.set_next_page_token(std::to_string(next->first));
-  return page;
+  return shell_->Read([&](const StateMachine& machine) {
+    v1::ListWorkersResponse page;
+    const std::map<WorkerId, PoolWorker>& workers = machine.pool().workers();
+    auto next = workers.lower_bound(start);
+    for (; next != workers.end() && page.workers_size() < page_size; ++next) {
+      *page.add_workers() = Describe(next->second);
+    }
+    if (next != workers.end()) page.set_next_page_token(std::to_string(next->first));
+    return page;
+  });
+}
+
+v1::Operation Coordinator::CheckpointJob(const v1::CheckpointJobRequest& request) {
+  const std::lock_guard lock(requests_mutex_);
+  const std::optional<v1::Operation> earlier = shell_->Read([&](const StateMachine& machine) {
+    return FindEarlierOperation(machine, request.id(), request.request_id());
+  });
+  if (earlier) return *earlier;
+  const CheckpointRequested vetted = shell_->Read([&](const StateMachine& machine) {
+    return VetCheckpoint(machine, request.id(), request.request_id(),
+                         std::chrono::system_clock::now());
+  });
+  shell_->Commit(vetted);
+  return GetOperation(vetted.operation.name());
+}
+
+v1::Operation Coordinator::GetOperation(const std::string& name) {
+  return shell_->Read([&](const StateMachine& machine) { return ShowOperation(machine, name); });
+}
+
+v1::Operation Coordinator::WaitOperation(const std::string& name,
+                                         std::chrono::milliseconds timeout) {
+  shell_->Await(std::min(timeout, kLongestWaitForOperation),
+                [&](const StateMachine& machine) { return ShowOperation(machine, name).done(); });
+  v1::Operation operation = GetOperation(name);
+  if (!operation.done()) shell_->Read([](const StateMachine& machine) { machine.CheckOpen(); });
+  return operation;
+}
+
+v1::ListOperationsResponse Coordinator::ListOperations(const v1::ListOperationsRequest& request) {
+  const int page_size = PageSize(request.page_size());
+  size_t next = PageStart(request.page_token());
+  return shell_->Read([&](const StateMachine& machine) {
+    v1::ListOperationsResponse page;
+    const JobRecord& job = machine.job(request.job_id());
+    for (; next < job.operations.size() && page.operations_size() < page_size; ++next) {
+      *page.add_operations() = ShowOperation(job, next);
+    }
+    if (next < job.operations.size()) page.set_next_page_token(std::to_string(next));
+    return page;
+  });
 }
 
 void Coordinator::Watch(const std::string& job_id, JobWatcher& watcher) {
-  const std::lock_guard lock(mutex_);
-  watcher.Show(ViewForWatchers(job_id));
-  watchers_.emplace(job_id, &watcher);
+  shell_->Read([&](const StateMachine& machine) { machine.job(job_id); });
+  shell_->publisher().Add(job_id, watcher);
 }
 
 void Coordinator::Unwatch(const std::string& job_id, JobWatcher& watcher) {
-  const std::lock_guard lock(mutex_);
-  const auto [begin, end] = watchers_.equal_range(job_id);
-  const auto entry = std::find_if(begin, end, [&](auto& each) { return each.second == &watcher; });
-  if (entry != end) watchers_.erase(entry);
+  shell_->publisher().Remove(job_id, watcher);
 }
 
-WorkerId Coordinator::Join(const v1::WorkerIdentity& identity, WorkerLink& link) {
-  const std::lock_guard lock(mutex_);
-  const WorkerId worker = ++last_worker_id_;
-  links_[worker] = &link;
-  try {
-    Apply(WorkerJoined{worker, identity});
-  } catch (const Refusal& refusal) {
-    links_.erase(worker);
-    spdlog::info("worker with pid {} on {} was refused: {}", identity.pid(), identity.host(),
-                 refusal.what());
-    throw;
-  }
-  return worker;
+WorkerId Coordinator::Join(const v1::WorkerStatus& greeting, WorkerLink& link) {
+  return shell_->Join(greeting, link);
 }
 
-void Coordinator::Report(WorkerId worker, const v1::WorkerStatus& status) {
-  const std::lock_guard lock(mutex_);
-  Apply(WorkerReported{worker, status});
+void Coordinator::Report(WorkerId worker, v1::WorkerStatus status) {
+  shell_->Apply(WorkerReported{worker, std::move(status)});
 }
 
 void Coordinator::Disconnect(WorkerId worker) {
-  const std::lock_guard lock(mutex_);
-  Apply(WorkerDisconnected{worker});
+  shell_->Apply(WorkerDisconnected{worker});
 }
 
-void Coordinator::Shutdown() {
-  std::unique_lock lock(mutex_);
-  Apply(ShutdownRequested{});
-  saves_changed_.wait(lock, [&] { return !machine_.has_live_jobs(); });
+v1::SuperviseResponse Coordinator::Supervise(const v1::SuperviseRequest& request) {
+  return shell_->Supervise(request);
 }
 
-Instant Coordinator::Now() {
-  const auto reading = std::chrono::steady_clock::now();
-  uptime_ += std::min(reading - std::exchange(last_reading_, reading), kLongestGap);
-  return {.uptime = std::chrono::floor<Uptime>(uptime_), .wall = std::chrono::system_clock::now()};
-}
-
-void Coordinator::Apply(const Event& event) {
-  for (Effect& effect : machine_.Apply(event, Now())) {
-    std::visit([this](auto& alternative) { CarryOut(alternative); }, effect);
-  }
-}
-
-void Coordinator::CarryOut(SendOrders& effect) {
-  links_.at(effect.worker)->Send(std::move(effect.orders));
-}
-
-void Coordinator::CarryOut(DismissWorker& effect) {
-  links_.extract(effect.worker).mapped()->Dismiss(effect.reason);
-}
-
-void Coordinator::CarryOut(SaveJob& effect) {
-  unsaved_jobs_.push_back(std::move(effect.job));
-  saves_changed_.notify_all();
-}
-
-void Coordinator::CarryOut(JobChanged& effect) {
-  const auto [begin, end] = watchers_.equal_range(effect.job_id);
-  if (begin == end) return;
-  const std::shared_ptr<const v1::Job> job = ViewForWatchers(effect.job_id);
-  for (auto entry = begin; entry != end; ++entry)
-    entry->second->Show(job);
-}
-
-void Coordinator::CarryOut(LogLine& effect) {
-  spdlog::info("{}", effect.text);
-}
-
-std::shared_ptr<const v1::Job> Coordinator::ViewForWatchers(const std::string& job_id) const {
-  const JobRecord& job = machine_.job(job_id);
-  return std::make_shared<const v1::Job>(job.saved ? Describe(job) : Summarize(job));
-}
-
-void Coordinator::TickUntilStopped(const std::stop_token& stop) {
-  std::condition_variable_any timer;
-  std::unique_lock lock(mutex_);
-  while (!timer.wait_for(lock, stop, kTickInterval, [&] { return stop.stop_requested(); })) {
-    Apply(Tick{});
-  }
-}
-
-void Coordinator::SaveUntilStopped(const std::stop_token& stop) {
-  std::unique_lock lock(mutex_);
-  while (saves_changed_.wait(lock, stop, [&] { return !unsaved_jobs_.empty(); })) {
-    const v1::Job job = std::move(unsaved_jobs_.front());
-    unsaved_jobs_.pop_front();
-    lock.unlock();
-    std::string error = WriteJobFile(job);
-    lock.lock();
-    Apply(JobSaved{job.id(), std::move(error)});
-    saves_changed_.notify_all();
-  }
+void Coordinator::Shutdown(const std::string& error) {
+  const std::lock_guard lock(requests_mutex_);
+  shell_->Shutdown(error);
 }
 
 }  // namespace tessera

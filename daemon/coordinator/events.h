@@ -3,12 +3,16 @@
 
 #include <chrono>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "daemon/coordinator/links.h"
+#include "daemon/coordinator/stored.pb.h"
 #include "daemon/planner/data_profile.h"
-#include "proto/job.pb.h"
+#include "daemon/planner/hardware.h"
+#include "proto/operations.pb.h"
 #include "proto/worker_service.pb.h"
 
 namespace tessera {
@@ -21,26 +25,54 @@ struct Instant {
   std::chrono::system_clock::time_point wall;  // Only shown to people.
 };
 
-// Names one stay of a worker in the pool. Later stays have greater ids.
-using WorkerId = int64_t;
+struct JobPlan {
+  stored::Plan stored;
+  // WorkerOrders that hold only the spec and the plan, serialized.
+  std::string bulk;
+};
+
+// The parts of a job that can be megabytes. They are shared, so that no lock is held to copy them.
+struct JobBulk {
+  std::shared_ptr<const v1::JobSpec> spec;  // Normalized.
+  std::shared_ptr<const JobPlan> plan;      // May be null.
+};
+
+// The next three are clients' requests. Each is vetted (requests.h), stored, and then applied.
 
 struct JobSubmitted {
-  std::string job_id;
-  v1::JobSpec spec;  // Normalized.
-  int worker_count = 0;
-  std::string out_dir;  // Canonical.
-  std::string request_id;
-  uint64_t request_hash = 0;  // Tells a repeated request from another with the same id.
-  DataProfile data;
+  stored::Submission submission;
+  JobBulk bulk;
 };
 
-struct CancelRequested {
+struct WishesChanged {
   std::string job_id;
+  stored::Wishes wishes;
 };
 
-struct SyncIntervalRequested {
+struct CheckpointRequested {
+  v1::Operation operation;
+};
+
+// A job from an earlier coordinator's database. These come first, oldest first.
+struct JobRestored {
+  stored::Submission submission;
+  stored::Wishes wishes;
+  stored::State state;
+  std::vector<v1::Operation> operations;
+  JobBulk bulk;  // Empty if the job has ended.
+};
+
+// The answer to PlanJob.
+struct JobPlanned {
   std::string job_id;
-  int64_t interval_batches = 0;
+  std::shared_ptr<const JobPlan> plan;  // Its report may be a refusal.
+  std::shared_ptr<const DataProfile> data;
+};
+
+// The answer to StoreJob.
+struct JobStored {
+  std::string job_id;
+  std::string error;  // Empty if it is durable.
 };
 
 // The answer to SaveJob.
@@ -52,6 +84,7 @@ struct JobSaved {
 struct WorkerJoined {
   WorkerId worker = 0;
   v1::WorkerIdentity identity;
+  v1::AttemptStatus attempt;
 };
 
 struct WorkerReported {
@@ -63,18 +96,25 @@ struct WorkerDisconnected {
   WorkerId worker = 0;
 };
 
+struct LauncherCalled {
+  v1::SuperviseRequest request;
+};
+
 // Lets deadlines pass. Comes several times a second.
 struct Tick {};
 
-struct ShutdownRequested {};
+struct ShutdownRequested {
+  std::string error;  // For the jobs of a private coordinator.
+};
 
-using Event =
-    std::variant<JobSubmitted, CancelRequested, SyncIntervalRequested, JobSaved, WorkerJoined,
-                 WorkerReported, WorkerDisconnected, Tick, ShutdownRequested>;
+using Event = std::variant<JobSubmitted, WishesChanged, CheckpointRequested, JobRestored,
+                           JobPlanned, JobStored, JobSaved, WorkerJoined, WorkerReported,
+                           WorkerDisconnected, LauncherCalled, Tick, ShutdownRequested>;
 
 struct SendOrders {
   WorkerId worker = 0;
   v1::WorkerOrders orders;
+  std::shared_ptr<const std::string> bulk;  // JobPlan's, or null if the worker needs none.
 };
 
 // The worker is no longer in the pool: end its call.
@@ -83,9 +123,27 @@ struct DismissWorker {
   std::string reason;
 };
 
+// Answer with the result of RunPlanner (planning.h). A job has at most one of these open.
+struct PlanJob {
+  std::string job_id;
+  JobBulk bulk;                             // With the plan to keep, if it still fits.
+  std::shared_ptr<const DataProfile> data;  // Null if the data has yet to be sampled.
+  int64_t sync_interval_batches = 0;
+  Hardware hardware;
+};
+
+// Make this durable, all or none of it, and answer with JobStored. A job has at most one open.
+struct StoreJob {
+  std::string job_id;
+  stored::State state;
+  std::shared_ptr<const JobPlan> plan;  // Null if it is as stored.
+  std::vector<v1::Operation> answers;
+};
+
 // Write the ended job's `job.json`, and answer with JobSaved. Nobody sees the end before that.
 struct SaveJob {
-  v1::Job job;
+  v1::Job summary;
+  JobBulk bulk;
 };
 
 // Tell the job's watchers.
@@ -95,9 +153,11 @@ struct JobChanged {
 
 struct LogLine {
   std::string text;
+  bool is_warning = false;
 };
 
-using Effect = std::variant<SendOrders, DismissWorker, SaveJob, JobChanged, LogLine>;
+using Effect =
+    std::variant<SendOrders, DismissWorker, PlanJob, StoreJob, SaveJob, JobChanged, LogLine>;
 using Effects = std::vector<Effect>;
 
 }  // namespace tessera

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "daemon/coordinator/refusal.h"
+#include "daemon/rpc/address.h"
 
 namespace tessera {
 namespace {
@@ -33,18 +34,17 @@ std::string CountOfWorkers(size_t count) {
   return fmt::format("{} worker{}", count, count == 1 ? "" : "s");
 }
 
-// The pool's workers of one device kind.
-struct KindCensus {
-  size_t total = 0;
-  std::vector<WorkerId> idle;
-};
-
 }  // namespace
 
-Pool::Pool(std::string version, Uptime rejoin_deadline)
-    : version_(std::move(version)), rejoin_deadline_(rejoin_deadline) {}
+int WorkerDemand::LargestSizeWithin(size_t workers) const {
+  const int size = static_cast<int>(workers);
+  return (most == 0 ? size : std::min(most, size)) / replicas * replicas;
+}
 
-std::optional<WorkerId> Pool::CheckAdmission(const v1::WorkerIdentity& identity) const {
+Pool::Pool(std::string version, const Deadlines& deadlines)
+    : version_(std::move(version)), deadlines_(deadlines) {}
+
+std::vector<WorkerId> Pool::CheckAdmission(const v1::WorkerIdentity& identity, Uptime now) const {
   if (identity.version() != version_) {
     throw Refusal(Refusal::Reason::kVersionMismatch,
                   fmt::format("the worker is version \"{}\", but the coordinator is version "
@@ -58,11 +58,13 @@ std::optional<WorkerId> Pool::CheckAdmission(const v1::WorkerIdentity& identity)
                   "a worker must name its host, its launcher and its kind of device.", "identity");
   }
 
-  std::optional<WorkerId> earlier_stay;
+  std::vector<WorkerId> superseded;
   for (const auto& [id, member] : workers_) {
-    if (IsSameProcess(member.identity, identity)) {
-      earlier_stay = id;
-    } else if (ClaimSameRank(member.identity, identity)) {
+    const bool has_same_rank = ClaimSameRank(member.identity, identity);
+    const bool is_silent = now - member.last_heard >= deadlines_.reconnect;
+    if (IsSameProcess(member.identity, identity) || (has_same_rank && is_silent)) {
+      superseded.push_back(id);
+    } else if (has_same_rank) {
       throw Refusal(
           Refusal::Reason::kRankTaken,
           fmt::format("RANK {} of this launch is already held by pid {} on {}. Give each "
@@ -70,16 +72,20 @@ std::optional<WorkerId> Pool::CheckAdmission(const v1::WorkerIdentity& identity)
                       identity.launch().rank(), member.identity.pid(), member.identity.host()));
     }
   }
-  return earlier_stay;
+  return superseded;
 }
 
 void Pool::Add(WorkerId id, const v1::WorkerIdentity& identity, Uptime now) {
   workers_[id] = {.identity = identity, .last_heard = now};
+  if (network_address_.empty() && !IsLoopback(identity.address())) {
+    network_address_ = identity.address();
+  }
   if (!identity.has_launch()) return;
   Launch& launch = launches_[LaunchKey(identity)];
   launch.expected = identity.launch().world_size();
   launch.last_change = now;
-  if (++launch.present >= launch.expected) launch.was_complete = true;
+  const int fewest = identity.launch().min_world_size();
+  if (++launch.present >= (fewest > 0 ? fewest : launch.expected)) launch.was_enough = true;
 }
 
 void Pool::Remove(WorkerId id, Uptime now) {
@@ -91,7 +97,7 @@ void Pool::Remove(WorkerId id, Uptime now) {
   }
   // An empty launch is kept for a while, since all its workers may just be starting afresh.
   std::erase_if(launches_, [&](const auto& entry) {
-    return entry.second.present == 0 && now - entry.second.last_change > rejoin_deadline_;
+    return entry.second.present == 0 && now - entry.second.last_change > deadlines_.rejoin;
   });
   workers_.erase(id);
 }
@@ -101,45 +107,75 @@ PoolWorker* Pool::Find(WorkerId id) {
   return entry == workers_.end() ? nullptr : &entry->second;
 }
 
-WorkerSelection Pool::Select(int count, int replicas, Uptime now) const {
-  KindCensus gpus;
-  KindCensus cpus;
+bool Pool::ShouldMove(const PoolWorker& worker) const {
+  return !network_address_.empty() && worker.job_id.empty() &&
+         IsLoopback(worker.identity.address());
+}
+
+PoolCensus Pool::TakeCensus() const {
+  PoolCensus census;
   for (const auto& [id, worker] : workers_) {
-    KindCensus& census = worker.identity.device().kind() == v1::Device::CUDA ? gpus : cpus;
-    ++census.total;
-    if (worker.IsIdle()) census.idle.push_back(id);
+    if (worker.is_leaving) continue;
+    const bool is_gpu = worker.identity.device().kind() == v1::Device::CUDA;
+    PoolCensus::OfKind& kind = is_gpu ? census.gpus : census.cpus;
+    ++kind.total;
+    if (worker.IsIdle()) {
+      kind.idle.push_back(id);
+    } else if (worker.job_id.empty()) {
+      ++kind.draining;
+    }
   }
+  return census;
+}
+
+int Pool::CountIdleSince(v1::Device::Kind kind, Uptime time) const {
+  return static_cast<int>(std::ranges::count_if(workers_, [&](const auto& entry) {
+    const PoolWorker& worker = entry.second;
+    return worker.IsIdle() && worker.idle_since <= time && worker.identity.device().kind() == kind;
+  }));
+}
+
+WorkerSelection Pool::Select(const WorkerDemand& demand, const PoolCensus& census,
+                             Uptime now) const {
   if (workers_.empty()) {
     return {.waiting_for = "workers: the pool is empty. Start some with `tessera launch`.",
-            .fits_pool = false};
+            .fits_pool = demand.awaited > 0};
   }
+  const bool has_run = demand.kind != v1::Device::KIND_UNSPECIFIED;
+  const size_t fewest = std::max(demand.fewest, demand.replicas);
+  const bool takes_gpus = has_run ? demand.kind == v1::Device::CUDA : census.gpus.total >= fewest;
+  const PoolCensus::OfKind& kind = takes_gpus ? census.gpus : census.cpus;
+  const bool is_elastic = demand.fewest > 0 && demand.fewest != demand.most;
 
-  const bool gpus_suffice = gpus.total >= static_cast<size_t>(std::max(count, replicas));
-  const KindCensus& census = gpus_suffice ? gpus : cpus;
+  const size_t within_reach = demand.fewest == 0 ? kind.total : kind.idle.size() + kind.draining;
   const size_t needed =
-      count == 0 ? std::max<size_t>(census.total / replicas, 1) * replicas : count;
-  if (count == 0 || needed > census.total) {
-    if (const Launch* launch = ArrivingLaunch(now)) {
+      std::max<size_t>({fewest, static_cast<size_t>(demand.LargestSizeWithin(within_reach)),
+                        static_cast<size_t>(demand.LargestSizeWithin(demand.awaited))});
+  const bool could_use_more = demand.most == 0 || std::cmp_less(kind.total, demand.most);
+  if (!has_run && could_use_more) {
+    if (const Launch* launch = ArrivingLaunch(now, /*for_ever=*/!is_elastic)) {
       return {.waiting_for = fmt::format("the rest of a launch: {} of its {} workers have joined.",
                                          launch->present, launch->expected)};
     }
   }
-  if (needed > census.total) {
-    return {.waiting_for = fmt::format("{} with one kind of device: the pool has {} on CPUs and {} "
-                                       "on GPUs. Start more with `tessera launch`.",
-                                       CountOfWorkers(needed), cpus.total, gpus.total),
-            .fits_pool = false};
+  if (needed > kind.total) {
+    return {
+        .waiting_for = fmt::format("{} with one kind of device: the pool has {} on CPUs and {} "
+                                   "on GPUs. Start more with `tessera launch`.",
+                                   CountOfWorkers(needed), census.cpus.total, census.gpus.total),
+        .fits_pool = demand.awaited > 0};
   }
-  if (needed > census.idle.size()) {
+  if (needed > kind.idle.size()) {
     return {.waiting_for = fmt::format("{} to be idle: the pool has {}, with {} idle.",
-                                       CountOfWorkers(needed), census.total, census.idle.size())};
+                                       CountOfWorkers(needed), kind.total, kind.idle.size())};
   }
-  return {.workers = Arrange(census.idle, static_cast<int>(needed))};
+  return {.workers = Arrange(kind.idle, static_cast<int>(needed))};
 }
 
-const Pool::Launch* Pool::ArrivingLaunch(Uptime now) const {
+const Pool::Launch* Pool::ArrivingLaunch(Uptime now, bool for_ever) const {
   for (const auto& [key, launch] : launches_) {
-    const bool given_up = launch.was_complete && now - launch.last_change >= rejoin_deadline_;
+    const bool given_up =
+        (launch.was_enough || !for_ever) && now - launch.last_change >= deadlines_.rejoin;
     if (launch.present > 0 && launch.present < launch.expected && !given_up) return &launch;
   }
   return nullptr;
@@ -175,6 +211,11 @@ std::vector<WorkerId> Pool::Arrange(const std::vector<WorkerId>& idle, int count
   }
   chosen.resize(count);
   return chosen;
+}
+
+std::string SeatOf(const v1::WorkerIdentity& identity) {
+  if (!identity.has_launch()) return "";
+  return fmt::format("{} of {}", identity.launch().rank(), LaunchKey(identity));
 }
 
 v1::Worker Describe(const PoolWorker& worker) {

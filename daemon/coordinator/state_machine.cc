@@ -5,265 +5,67 @@
 #include <algorithm>
 #include <utility>
 
-#include "daemon/coordinator/pool_hardware.h"
 #include "daemon/coordinator/refusal.h"
-#include "daemon/planner/planner.h"
+#include "daemon/coordinator/restart_policy.h"
 
 namespace tessera {
 namespace {
 
-// Planning a large job takes a while, and the queue is looked at several times a second.
-constexpr Uptime kReplanInterval = std::chrono::seconds(2);
+constexpr Uptime kStoreRetryInterval = std::chrono::seconds(1);
+// A longer queue is gone through only at ticks.
+constexpr size_t kLongQueue = 100;
 
-bool FitsEmptyMemories(const v1::PlanReport& report) {
-  return report.has_plan() &&
-         std::ranges::all_of(report.forecast().memories(), [](const v1::MemoryForecast& memory) {
-           return memory.needed_bytes() <= memory.total_bytes();
-         });
+template <typename Map>
+const typename Map::mapped_type* FindIn(const Map& map, const std::string& key) {
+  const auto entry = map.find(key);
+  return entry == map.end() ? nullptr : &entry->second;
 }
 
-v1::JobWorker DescribeRank(int rank, const v1::WorkerIdentity& identity) {
-  v1::JobWorker description;
-  description.set_rank(rank);
-  description.set_host(identity.host());
-  description.set_pid(identity.pid());
-  description.set_launcher(identity.launcher());
-  *description.mutable_device() = identity.device();
-  return description;
-}
-
-v1::Assignment AssignmentOf(const JobRecord& job, int rank) {
-  v1::Assignment assignment;
-  assignment.set_job_id(job.submission.job_id);
-  assignment.set_generation(job.attempt->generation());
-  assignment.set_rank(rank);
-  // The plan can be megabytes, and a rank that runs the job only needs to recognize it.
-  if (job.attempt->ranks()[rank].has_reported) return assignment;
-  *assignment.mutable_spec() = job.submission.spec;
-  *assignment.mutable_plan() = ForWorkers(job.plan);
-  assignment.set_out_dir(job.submission.out_dir);
-  assignment.set_store_address(job.attempt->store_address());
-  return assignment;
-}
-
-LogLine AboutWorker(const v1::WorkerIdentity& identity, std::string_view what) {
-  return {fmt::format("worker with pid {} on {} {}", identity.pid(), identity.host(), what)};
+JobStorage::Write ContentsOfWrite(const JobRecord& job) {
+  return {.running_generation = job.is_running() ? job.generation() : 0,
+          .has_verdict = job.has_verdict(),
+          .is_saved = job.state.verdict().is_saved(),
+          .answers = job.operations.answered(),
+          .plan = job.bulk.plan};
 }
 
 }  // namespace
 
-StateMachine::StateMachine(std::string version, const Deadlines& deadlines)
-    : deadlines_(deadlines), pool_(std::move(version), deadlines.rejoin) {}
+StateMachine::StateMachine(MachineOptions options)
+    : options_(std::move(options)),
+      pool_(options_.version, options_.deadlines),
+      launchers_(options_.deadlines) {}
 
 Effects StateMachine::Apply(const Event& event, const Instant& now) {
   now_ = now;
   std::visit([this](const auto& alternative) { Handle(alternative); }, event);
+  const bool has_time = live_jobs_.size() <= kLongQueue || std::holds_alternative<Tick>(event);
+  if (std::exchange(should_schedule_, false) && has_time && !shutting_down_) Schedule();
+  StoreTouchedJobs();
   return std::exchange(effects_, {});
 }
 
-void StateMachine::CheckSubmission(const JobSubmitted& submission) const {
-  CheckOpen();
-  for (const size_t index : live_jobs_) {
-    const JobSubmitted& other = jobs_[index].submission;
-    if (other.out_dir == submission.out_dir) {
-      throw Refusal(Refusal::Reason::kOutDirInUse,
-                    fmt::format("{} is the folder of job {}, which has not ended. Choose another "
-                                "folder, or cancel that job.",
-                                other.out_dir, other.job_id),
-                    "out_dir");
-    }
-  }
+const JobRecord* StateMachine::FindJob(const std::string& id) const {
+  const size_t* index = FindIn(jobs_by_id_, id);
+  return index == nullptr ? nullptr : &jobs_[*index];
 }
 
-const JobRecord* StateMachine::FindRequest(const std::string& request_id,
-                                           uint64_t request_hash) const {
-  const auto entry = jobs_by_request_id_.find(request_id);
-  if (entry == jobs_by_request_id_.end()) return nullptr;
-  const JobRecord& earlier = jobs_[entry->second];
-  if (earlier.submission.request_hash != request_hash) {
-    throw Refusal(Refusal::Reason::kRequestIdReused,
-                  fmt::format("a different request with the id \"{}\" made job {}. Give each "
-                              "request its own id.",
-                              request_id, earlier.submission.job_id),
-                  "request_id");
-  }
-  return &earlier;
+const JobRecord* StateMachine::FindJobByRequest(const std::string& request_id) const {
+  const size_t* index = FindIn(jobs_by_request_id_, request_id);
+  return index == nullptr ? nullptr : &jobs_[*index];
+}
+
+const JobRecord* StateMachine::FindLiveJobInFolder(const std::string& out_dir) const {
+  const size_t* index = FindIn(live_jobs_by_folder_, out_dir);
+  return index == nullptr ? nullptr : &jobs_[*index];
+}
+
+const std::string* StateMachine::FindOperationByRequest(const std::string& request_id) const {
+  return FindIn(operations_by_request_id_, request_id);
 }
 
 const JobRecord& StateMachine::job(const std::string& id) const {
   return jobs_[IndexOf(id)];
-}
-
-void StateMachine::Handle(const JobSubmitted& event) {
-  if (FindRequest(event.request_id, event.request_hash) != nullptr) return;
-  CheckSubmission(event);
-  const size_t index = jobs_.size();
-  v1::SyncSchedule schedule;
-  schedule.set_interval_batches(event.spec.parallel().sync_interval_batches());
-  jobs_.push_back({.submission = event,
-                   .create_time = now_.wall,
-                   .sync_schedule = schedule,
-                   .first_sync_schedule = schedule});
-  jobs_by_id_[event.job_id] = index;
-  if (!event.request_id.empty()) jobs_by_request_id_[event.request_id] = index;
-  live_jobs_.push_back(index);
-  effects_.emplace_back(LogLine{fmt::format("job {} was submitted", event.job_id)});
-  Schedule();
-}
-
-void StateMachine::Handle(const CancelRequested& event) {
-  JobRecord& job = jobs_[IndexOf(event.job_id)];
-  if (job.verdict || job.cancel_requested) return;
-  job.cancel_requested = true;
-  effects_.emplace_back(JobChanged{event.job_id});
-  if (!job.attempt) {
-    Conclude(job, {.state = v1::Job::CANCELLED});
-    Schedule();
-    return;
-  }
-  job.attempt->RequestStop(now_.uptime);
-  for (const Attempt::Rank& rank : job.attempt->ranks())
-    ReviseOrders(rank.worker);
-}
-
-void StateMachine::Handle(const SyncIntervalRequested& event) {
-  if (event.interval_batches < 0) {
-    throw Refusal(Refusal::Reason::kInvalidRequest,
-                  fmt::format("the interval {} is negative. Give a number of batches, or 0 to "
-                              "turn syncs off.",
-                              event.interval_batches),
-                  "interval_batches");
-  }
-  JobRecord& job = jobs_[IndexOf(event.job_id)];
-  if (job.verdict) {
-    throw Refusal(Refusal::Reason::kJobEnded,
-                  fmt::format("job {} has ended as {}, so it has no syncs to come. For a new job, "
-                              "set parallel.sync_interval_batches.",
-                              event.job_id, v1::Job::State_Name(job.verdict->state)));
-  }
-  v1::SyncSchedule& schedule = job.sync_schedule;
-  if (job.submission.spec.parallel().replicas() == 1 ||
-      schedule.interval_batches() == event.interval_batches) {
-    return;
-  }
-  schedule.set_revision(schedule.revision() + 1);
-  schedule.set_interval_batches(event.interval_batches);
-  effects_.emplace_back(JobChanged{event.job_id});
-  effects_.emplace_back(LogLine{
-      fmt::format("job {} was given the sync interval {}", event.job_id, event.interval_batches)});
-  if (!job.attempt) {
-    job.first_sync_schedule = schedule;
-    return;
-  }
-  for (const Attempt::Rank& rank : job.attempt->ranks())
-    ReviseOrders(rank.worker);
-}
-
-void StateMachine::Handle(const JobSaved& event) {
-  const size_t index = IndexOf(event.job_id);
-  JobRecord& job = jobs_[index];
-  if (!job.verdict || job.saved) return;
-  job.saved = true;
-  std::erase(live_jobs_, index);
-  if (!event.error.empty()) {
-    const std::string& earlier = job.verdict->error;
-    job.verdict = {.error = earlier.empty() ? event.error : earlier + "; also, " + event.error};
-  }
-  const Verdict& verdict = *job.verdict;
-  effects_.emplace_back(JobChanged{event.job_id});
-  effects_.emplace_back(LogLine{fmt::format("job {} ended as {}{}{}", event.job_id,
-                                            v1::Job::State_Name(verdict.state),
-                                            verdict.error.empty() ? "" : ": ", verdict.error)});
-  if (!job.attempt) return;
-  for (const Attempt::Rank& rank : job.attempt->ranks()) {
-    if (PoolWorker* worker = pool_.Find(rank.worker)) worker->job_id.clear();
-    ReviseOrders(rank.worker);
-  }
-}
-
-void StateMachine::Handle(const WorkerJoined& event) {
-  CheckOpen();
-  if (const std::optional<WorkerId> earlier_stay = pool_.CheckAdmission(event.identity)) {
-    RemoveWorker(*earlier_stay, "lost its connection to the coordinator");
-  }
-  pool_.Add(event.worker, event.identity, now_.uptime);
-  effects_.emplace_back(AboutWorker(event.identity, "joined"));
-  ReviseOrders(event.worker);
-  Schedule();
-}
-
-void StateMachine::Handle(const WorkerReported& event) {
-  PoolWorker* worker = pool_.Find(event.worker);
-  if (worker == nullptr) return;
-  const v1::WorkerStatus& status = event.status;
-  const bool was_idle = worker->IsIdle();
-  worker->last_heard = now_.uptime;
-  if (status.orders_revision() >= worker->reported_revision) {
-    worker->reported_revision = status.orders_revision();
-    worker->store_address = status.store_address();
-    worker->memories.assign(status.memories().begin(), status.memories().end());
-  }
-
-  if (!worker->job_id.empty() && status.attempt().job_id() == worker->job_id) {
-    JobRecord& job = jobs_[IndexOf(worker->job_id)];
-    if (!job.verdict && status.attempt().generation() == job.attempt->generation()) {
-      if (job.attempt->Record(worker->rank, status.attempt(), now_.uptime)) {
-        effects_.emplace_back(JobChanged{worker->job_id});
-      }
-      Judge(job);
-    }
-  }
-
-  if (!status.leaving().empty()) {
-    RemoveWorker(event.worker, "left: " + status.leaving());
-    Schedule();
-  } else if (worker->reported_revision != worker->orders_revision) {
-    SendCurrentOrders(event.worker);
-  } else if (worker->IsIdle() && !was_idle) {
-    Schedule();
-  }
-}
-
-void StateMachine::Handle(const WorkerDisconnected& event) {
-  if (pool_.Find(event.worker) == nullptr) return;
-  RemoveWorker(event.worker, "died or lost its connection to the coordinator");
-  Schedule();
-}
-
-void StateMachine::Handle(const Tick& /*event*/) {
-  std::vector<WorkerId> silent;
-  for (const auto& [id, worker] : pool_.workers()) {
-    if (now_.uptime - worker.last_heard >= deadlines_.silence) silent.push_back(id);
-  }
-  for (const WorkerId id : silent) {
-    const std::chrono::duration<double> seconds = deadlines_.silence;
-    RemoveWorker(id, fmt::format("did not answer for {:g} seconds", seconds.count()));
-  }
-  for (const size_t index : live_jobs_)
-    Judge(jobs_[index]);
-  Schedule();
-}
-
-void StateMachine::Handle(const ShutdownRequested& /*event*/) {
-  shutting_down_ = true;
-  for (const size_t index : live_jobs_) {
-    JobRecord& job = jobs_[index];
-    if (job.verdict) continue;
-    Conclude(job, job.cancel_requested ? Verdict{.state = v1::Job::CANCELLED}
-                                       : Verdict{.error = "the coordinator was shut down"});
-  }
-  while (!pool_.workers().empty()) {
-    RemoveWorker(pool_.workers().begin()->first, "was dismissed: the coordinator is shutting down");
-  }
-}
-
-size_t StateMachine::IndexOf(const std::string& job_id) const {
-  const auto entry = jobs_by_id_.find(job_id);
-  if (entry == jobs_by_id_.end()) {
-    throw Refusal(Refusal::Reason::kJobNotFound,
-                  fmt::format("no job has the id \"{}\". `tessera list` shows the jobs.", job_id));
-  }
-  return entry->second;
 }
 
 void StateMachine::CheckOpen() const {
@@ -272,114 +74,231 @@ void StateMachine::CheckOpen() const {
   }
 }
 
-void StateMachine::Schedule() {
-  const JobRecord* head_of_queue = nullptr;
+bool StateMachine::IsSettled() const {
+  return std::ranges::all_of(live_jobs_, [&](size_t index) {
+    const JobRecord& job = jobs_[index];
+    return !job.storage.error.empty() || (!job.storage.write && !job.has_verdict());
+  });
+}
+
+void StateMachine::Handle(const JobSubmitted& event) {
+  Log(fmt::format("job {} was submitted", Add(NewRecord(event)).id()));
+  should_schedule_ = true;
+}
+
+void StateMachine::Handle(const WishesChanged& event) {
+  JobRecord& job = MutableJob(event.job_id);
+  if (job.has_verdict()) return;
+  const stored::Wishes earlier = std::exchange(job.wishes, event.wishes);
+  effects_.emplace_back(JobChanged{job.id()});
+  if (job.wishes.sync().revision() != earlier.sync().revision()) {
+    Log(fmt::format("job {} was given the sync interval {}", job.id(),
+                    job.wishes.sync().interval_batches()));
+    if (job.is_running()) OfferNextSchedule(job);
+  }
+  if (!job.wishes.cancel() || earlier.cancel()) return;
+  if (job.is_running()) {
+    job.attempt->Cancel(now_.uptime);
+    ReviseOrders(job);
+  } else {
+    Conclude(job, v1::Job::CANCELLED);
+  }
+}
+
+void StateMachine::Handle(const CheckpointRequested& event) {
+  const v1::OperationMetadata& metadata = event.operation.metadata();
+  JobRecord& job = MutableJob(metadata.job_id());
+  job.operations.Add(event.operation);
+  if (!metadata.request_id().empty()) {
+    operations_by_request_id_[metadata.request_id()] = event.operation.name();
+  }
+  if (job.has_verdict()) AnswerOperationsAtEnd(job);
+  if (job.is_running()) ReviseOrders(job);
+}
+
+void StateMachine::Handle(const JobRestored& event) {
+  JobRecord record = NewRecord({event.submission, event.bulk});
+  record.state = event.state;
+  if (event.wishes.ByteSizeLong() > 0) record.wishes = event.wishes;
+  if (record.has_verdict()) record.wishes = record.state.verdict().wishes();
+  for (const v1::Operation& operation : event.operations) {
+    record.operations.Add(operation);
+    const std::string& request_id = operation.metadata().request_id();
+    if (!request_id.empty()) operations_by_request_id_[request_id] = operation.name();
+  }
+  record.storage.durable = ContentsOfWrite(record);
+  JobRecord& job = Add(std::move(record));
+
+  if (job.has_verdict()) {
+    AnswerOperationsAtEnd(job);
+    if (!job.has_ended()) effects_.emplace_back(SaveJob{SummarizeEnded(job), job.bulk});
+  } else if (!job.state.holders().empty()) {
+    Resume(job);
+  } else if (job.wishes.cancel()) {
+    Conclude(job, v1::Job::CANCELLED);
+  } else {
+    job.interrupted_at = now_.uptime;
+    job.restart_at = now_.uptime + BackoffOf(job);
+  }
+}
+
+void StateMachine::Handle(const JobStored& event) {
+  JobRecord& job = MutableJob(event.job_id);
+  JobStorage& storage = job.storage;
+  JobStorage::Write write = *std::exchange(storage.write, std::nullopt);
+  if (std::exchange(storage.error, event.error) != event.error) {
+    effects_.emplace_back(JobChanged{job.id()});
+    if (!event.error.empty()) {
+      Warn(fmt::format("job {} waits for its state to be stored: {}", job.id(), event.error));
+    }
+  }
+  if (!event.error.empty()) {
+    storage.retry_at = now_.uptime + kStoreRetryInterval;
+    Touch(job);
+    return;
+  }
+
+  const JobStorage::Write before = std::exchange(storage.durable, std::move(write));
+  const JobStorage::Write& durable = storage.durable;
+  job.operations.MarkDurable(durable.answers);
+  if (job.is_running() && durable.running_generation != before.running_generation) {
+    ReviseOrders(job);
+  }
+  if (job.attempt_is_over && durable.running_generation == 0) ReleaseWorkers(job);
+  if (durable.has_verdict && !before.has_verdict) {
+    effects_.emplace_back(SaveJob{SummarizeEnded(job), job.bulk});
+  }
+  if (durable.is_saved && !before.is_saved) Retire(job);
+}
+
+void StateMachine::Handle(const JobSaved& event) {
+  JobRecord& job = MutableJob(event.job_id);
+  stored::Verdict& verdict = *job.state.mutable_verdict();
+  verdict.set_is_saved(true);
+  if (!event.error.empty()) {
+    verdict.set_state(v1::Job::FAILED);
+    verdict.set_error(verdict.error().empty() ? event.error
+                                              : verdict.error() + "; also, " + event.error);
+  }
+  Touch(job);
+}
+
+void StateMachine::Handle(const Tick& /*event*/) {
+  if (shutting_down_) return;
+  RemoveSilentWorkers();
+  for (const size_t index : jobs_with_attempts_)
+    Judge(jobs_[index]);
+  launchers_.Expire(now_.uptime);
+  should_schedule_ = true;
+}
+
+void StateMachine::Handle(const ShutdownRequested& event) {
+  shutting_down_ = true;
   for (const size_t index : live_jobs_) {
     JobRecord& job = jobs_[index];
-    if (job.attempt || job.verdict) continue;
-    WorkerSelection selection;
-    if (head_of_queue == nullptr) {
-      selection = pool_.Select(job.submission.worker_count,
-                               job.submission.spec.parallel().replicas(), now_.uptime);
-      if (!selection.workers.empty()) selection.waiting_for = PlanAndStart(job, selection.workers);
-      if (job.attempt || job.verdict) continue;
-      if (selection.fits_pool) head_of_queue = &job;
+    if (job.has_verdict()) continue;
+    if (!options_.is_private) {
+      // So that the next coordinator shows the last step even before the ranks have called.
+      if (job.is_running()) Touch(job);
+    } else if (job.wishes.cancel()) {
+      Conclude(job, v1::Job::CANCELLED);
     } else {
-      selection.waiting_for =
-          fmt::format("job {}, which is ahead in the queue.", head_of_queue->submission.job_id);
-    }
-    if (selection.waiting_for != job.waiting_for) {
-      job.waiting_for = std::move(selection.waiting_for);
-      effects_.emplace_back(JobChanged{job.submission.job_id});
+      Conclude(job, v1::Job::FAILED, event.error);
     }
   }
-}
-
-std::string StateMachine::PlanAndStart(JobRecord& job, const std::vector<WorkerId>& workers) {
-  constexpr char kMemory[] = "memory, which other jobs on the same hosts hold.";
-  const bool may_get_more = HasBusyNeighbour(pool_, workers);
-  if (may_get_more && now_.uptime < job.replan_at) return kMemory;
-  v1::PlanReport report =
-      MakePlan(job.submission.spec, job.submission.data, HardwareOf(pool_, workers));
-  if (!report.refusal().empty() && may_get_more && FitsEmptyMemories(report)) {
-    job.replan_at = now_.uptime + kReplanInterval;
-    return kMemory;
-  }
-  job.forecast = std::move(*report.mutable_forecast());
-  if (report.refusal().empty()) {
-    job.plan = std::move(*report.mutable_plan());
-    Start(job, workers);
-  } else {
-    Conclude(job, {.error = report.refusal()});
-  }
-  return "";
-}
-
-void StateMachine::Start(JobRecord& job, const std::vector<WorkerId>& workers) {
-  const std::string& job_id = job.submission.job_id;
-  std::vector<Attempt::Rank> ranks;
-  for (const WorkerId id : workers) {
-    PoolWorker& worker = *pool_.Find(id);
-    worker.job_id = job_id;
-    worker.rank = static_cast<int>(ranks.size());
-    ranks.push_back({.worker = id, .description = DescribeRank(worker.rank, worker.identity)});
-  }
-  job.attempt.emplace(/*generation=*/1, std::move(ranks), pool_.Find(workers[0])->store_address);
-  job.start_time = now_.wall;
-
-  for (const WorkerId id : workers)
-    ReviseOrders(id);
-  effects_.emplace_back(JobChanged{job_id});
-  effects_.emplace_back(
-      LogLine{fmt::format("job {} started with world size {}", job_id, workers.size())});
-}
-
-void StateMachine::Judge(JobRecord& job) {
-  if (!job.attempt || job.verdict) return;
-  if (std::optional<Verdict> verdict = job.attempt->Decide(now_.uptime, deadlines_)) {
-    Conclude(job, std::move(*verdict));
+  while (!pool_.workers().empty()) {
+    RemoveWorker(pool_.workers().begin()->first, "was dismissed: the coordinator is shutting down");
   }
 }
 
-void StateMachine::Conclude(JobRecord& job, Verdict verdict) {
-  job.verdict = std::move(verdict);
-  job.end_time = now_.wall;
-  effects_.emplace_back(SaveJob{DescribeEnded(job)});
-}
-
-void StateMachine::RemoveWorker(WorkerId id, const std::string& how) {
-  const PoolWorker& worker = *pool_.Find(id);
-  effects_.emplace_back(AboutWorker(worker.identity, how));
-  effects_.emplace_back(DismissWorker{id, "this worker " + how});
-  if (!worker.job_id.empty()) {
-    JobRecord& job = jobs_[IndexOf(worker.job_id)];
-    job.attempt->Lose(worker.rank, how);
-    Judge(job);
+JobRecord& StateMachine::Add(JobRecord record) {
+  const size_t index = jobs_.size();
+  JobRecord& job = jobs_.emplace_back(std::move(record));
+  const stored::Submission& submission = job.submission;
+  jobs_by_id_[job.id()] = index;
+  if (!submission.request_id().empty()) jobs_by_request_id_[submission.request_id()] = index;
+  if (!job.has_ended()) {
+    live_jobs_.insert(index);
+    live_jobs_by_folder_[submission.out_dir()] = index;
   }
-  pool_.Remove(id, now_.uptime);
+  return job;
 }
 
-void StateMachine::ReviseOrders(WorkerId id) {
-  PoolWorker* worker = pool_.Find(id);
-  if (worker == nullptr) return;
-  ++worker->orders_revision;
-  SendCurrentOrders(id);
-}
-
-void StateMachine::SendCurrentOrders(WorkerId id) {
-  const PoolWorker& worker = *pool_.Find(id);
-  v1::WorkerOrders orders;
-  orders.set_revision(worker.orders_revision);
-  if (worker.job_id.empty()) {
-    orders.set_action(v1::WorkerOrders::IDLE);
-  } else {
-    const JobRecord& record = job(worker.job_id);
-    orders.set_action(record.attempt->stop_requested() ? v1::WorkerOrders::STOP
-                                                       : v1::WorkerOrders::RUN);
-    *orders.mutable_assignment() = AssignmentOf(record, worker.rank);
-    *orders.mutable_sync_schedule() = record.sync_schedule;
+size_t StateMachine::IndexOf(const std::string& job_id) const {
+  const size_t* index = FindIn(jobs_by_id_, job_id);
+  if (index == nullptr) {
+    throw Refusal(Refusal::Reason::kJobNotFound,
+                  fmt::format("no job has the id \"{}\". `tessera list` shows the jobs.", job_id));
   }
-  effects_.emplace_back(SendOrders{id, std::move(orders)});
+  return *index;
+}
+
+void StateMachine::Conclude(JobRecord& job, v1::Job::State state, const std::string& error) {
+  stored::Verdict& verdict = *job.state.mutable_verdict();
+  verdict.set_state(state);
+  verdict.set_error(error);
+  *verdict.mutable_time() = TimestampOf(now_.wall);
+  *verdict.mutable_wishes() = job.wishes;
+  if (job.is_running()) EndAttempt(job);
+  Unreserve(job);
+  AnswerOperationsAtEnd(job);
+  Touch(job);
+  should_schedule_ = true;
+}
+
+void StateMachine::AnswerOperationsAtEnd(JobRecord& job) {
+  const v1::Job& shown = job.state.shown();
+  const v1::Job::State state = job.state.verdict().state();
+  const v1::Checkpoint& latest = shown.checkpoints().latest();
+  const bool holds_all =
+      state != v1::Job::FAILED && shown.checkpoints().has_latest() && latest.step() == shown.step();
+  const std::string why_not = fmt::format("job {} ended as {} before it wrote the checkpoint.",
+                                          job.id(), v1::Job::State_Name(state));
+  if (job.operations.AnswerAll(holds_all ? &latest : nullptr, why_not, TimestampOf(now_.wall))) {
+    Touch(job);
+  }
+}
+
+void StateMachine::Retire(JobRecord& job) {
+  live_jobs_.erase(IndexOf(job.id()));
+  live_jobs_by_folder_.erase(job.submission.out_dir());
+  job.bulk = {};
+  job.data = nullptr;
+  job.storage.durable.plan = nullptr;
+  const stored::Verdict& verdict = job.state.verdict();
+  effects_.emplace_back(JobChanged{job.id()});
+  Log(fmt::format("job {} ended as {}{}{}", job.id(), v1::Job::State_Name(verdict.state()),
+                  verdict.error().empty() ? "" : ": ", verdict.error()));
+}
+
+void StateMachine::Touch(const JobRecord& job) {
+  touched_jobs_.insert(IndexOf(job.id()));
+}
+
+void StateMachine::StoreTouchedJobs() {
+  for (auto entry = touched_jobs_.begin(); entry != touched_jobs_.end();) {
+    JobRecord& job = jobs_[*entry];
+    if (job.storage.write || now_.uptime < job.storage.retry_at) {
+      ++entry;
+      continue;
+    }
+    entry = touched_jobs_.erase(entry);
+    job.storage.write = ContentsOfWrite(job);
+    StoreJob effect{.job_id = job.id(),
+                    .state = job.state,
+                    .plan = job.bulk.plan == job.storage.durable.plan ? nullptr : job.bulk.plan,
+                    .answers = job.operations.AnswersToStore()};
+    if (job.is_running()) ShowAttempt(job, *effect.state.mutable_shown());
+    effects_.emplace_back(std::move(effect));
+  }
+}
+
+void StateMachine::Log(std::string text) {
+  effects_.emplace_back(LogLine{std::move(text)});
+}
+
+void StateMachine::Warn(std::string text) {
+  effects_.emplace_back(LogLine{std::move(text), /*is_warning=*/true});
 }
 
 }  // namespace tessera

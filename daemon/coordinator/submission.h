@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "daemon/coordinator/events.h"
+#include "daemon/coordinator/roots.h"
 #include "proto/job_service.pb.h"
 
 namespace tessera {
@@ -14,9 +15,13 @@ uint64_t HashOf(const v1::CreateJobRequest& request);
 // Checks a request against the job rules and this host's files, and gives it an id and a folder,
 // by default in `jobs_dir`. Writes nothing. Throws Refusal.
 JobSubmitted PrepareSubmission(const v1::CreateJobRequest& request,
-                               const std::filesystem::path& jobs_dir);
+                               const std::filesystem::path& jobs_dir, const JobRoots& roots);
+
+// Looks at the newest checkpoint in the job's folder, if any, and gives the job that checkpoint's
+// plan if it was made from the same inputs. Throws Refusal if the job cannot go on from it.
+void PrepareResumption(JobSubmitted& job, const JobRoots& roots);
 
 // Throws Refusal.
-void MakeJobFolder(const JobSubmitted& submission);
+void MakeJobFolder(const stored::Submission& submission);
 
 }  // namespace tessera

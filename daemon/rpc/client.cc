@@ -2,12 +2,14 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <atomic>
 #include <random>
 #include <utility>
 
 #include "daemon/rpc/transport.h"
 #include "proto/job_service.grpc.pb.h"
+#include "proto/worker_service.grpc.pb.h"
 
 namespace tessera {
 namespace {
@@ -15,6 +17,7 @@ namespace {
 using Stub = v1::JobService::Stub;
 
 constexpr int kPageSize = 1000;
+constexpr std::chrono::milliseconds kLongestWait = std::chrono::seconds(20);
 
 std::string NewRequestId() {
   std::random_device random;
@@ -66,22 +69,23 @@ class StreamedWatch final : public JobWatch {
 }  // namespace
 
 struct Client::Connection {
-  template <typename Request, typename Response>
-  Response Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
-                const Request& request) const {
+  template <typename Service, typename Request, typename Response>
+  Response Call(grpc::Status (Service::*method)(grpc::ClientContext*, const Request&, Response*),
+                const Request& request, std::chrono::milliseconds extra_time = {}) const {
     grpc::ClientContext context;
-    context.set_deadline(std::chrono::system_clock::now() + options.deadline);
+    context.set_deadline(std::chrono::system_clock::now() + deadline + extra_time);
     Response response;
-    const grpc::Status status = ((*stub).*method)(&context, request, &response);
+    Service& stub = *std::get<std::unique_ptr<Service>>(stubs);
+    const grpc::Status status = (stub.*method)(&context, request, &response);
     if (!status.ok()) throw ToError(status, coordinator);
     return response;
   }
 
   template <typename Request, typename Page>
   std::vector<Page> AllPages(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
-                                                          Page*)) const {
+                                                          Page*),
+                             Request request = {}) const {
     std::vector<Page> pages;
-    Request request;
     request.set_page_size(kPageSize);
     do {
       pages.push_back(Call(method, request));
@@ -91,14 +95,17 @@ struct Client::Connection {
   }
 
   HostPort coordinator;
-  ClientOptions options;
-  std::unique_ptr<Stub> stub;
+  std::chrono::milliseconds deadline;
+  std::pair<std::unique_ptr<Stub>, std::unique_ptr<v1::WorkerService::Stub>> stubs;
 };
 
-Client::Client(const std::string& address, ClientOptions options) {
+Client::Client(const std::string& address, const ClientOptions& options) {
   const HostPort coordinator = ParseHostPort(address);
-  connection_ = std::make_unique<Connection>(coordinator, options,
-                                             v1::JobService::NewStub(OpenChannel(coordinator)));
+  const std::shared_ptr<grpc::Channel> channel =
+      OpenChannel(coordinator, options.credentials ? *options.credentials : ClientCredentials());
+  connection_ = std::make_unique<Connection>(
+      coordinator, options.deadline,
+      std::pair(v1::JobService::NewStub(channel), v1::WorkerService::NewStub(channel)));
 }
 
 Client::~Client() = default;
@@ -138,7 +145,8 @@ v1::Job Client::SetSyncInterval(const std::string& id, int64_t interval_batches)
 std::unique_ptr<JobWatch> Client::WatchJob(const std::string& id) const {
   v1::WatchJobRequest request;
   request.set_id(id);
-  return std::make_unique<StreamedWatch>(*connection_->stub, connection_->coordinator, request);
+  return std::make_unique<StreamedWatch>(*connection_->stubs.first, connection_->coordinator,
+                                         request);
 }
 
 std::vector<v1::Worker> Client::ListWorkers() const {
@@ -147,6 +155,45 @@ std::vector<v1::Worker> Client::ListWorkers() const {
     workers.insert(workers.end(), page.workers().begin(), page.workers().end());
   }
   return workers;
+}
+
+v1::Operation Client::CheckpointJob(const std::string& id, const std::string& request_id) const {
+  v1::CheckpointJobRequest request;
+  request.set_id(id);
+  request.set_request_id(request_id.empty() ? NewRequestId() : request_id);
+  return connection_->Call(&Stub::CheckpointJob, request);
+}
+
+v1::Operation Client::GetOperation(const std::string& name) const {
+  v1::GetOperationRequest request;
+  request.set_name(name);
+  return connection_->Call(&Stub::GetOperation, request);
+}
+
+v1::Operation Client::WaitOperation(const std::string& name,
+                                    std::chrono::milliseconds timeout) const {
+  timeout = std::min(timeout, kLongestWait);
+  const auto seconds = std::chrono::floor<std::chrono::seconds>(timeout);
+  v1::WaitOperationRequest request;
+  request.set_name(name);
+  request.mutable_timeout()->set_seconds(seconds.count());
+  request.mutable_timeout()->set_nanos(
+      static_cast<int32_t>(std::chrono::nanoseconds(timeout - seconds).count()));
+  return connection_->Call(&Stub::WaitOperation, request, timeout);
+}
+
+std::vector<v1::Operation> Client::ListOperations(const std::string& job_id) const {
+  v1::ListOperationsRequest request;
+  request.set_job_id(job_id);
+  std::vector<v1::Operation> operations;
+  for (const auto& page : connection_->AllPages(&Stub::ListOperations, request)) {
+    operations.insert(operations.end(), page.operations().begin(), page.operations().end());
+  }
+  return operations;
+}
+
+v1::SuperviseResponse Client::Supervise(const v1::SuperviseRequest& request) const {
+  return connection_->Call(&v1::WorkerService::Stub::Supervise, request);
 }
 
 }  // namespace tessera

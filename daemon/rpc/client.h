@@ -7,8 +7,10 @@
 #include <vector>
 
 #include "daemon/rpc/address.h"
+#include "daemon/rpc/credentials.h"
 #include "daemon/rpc/rpc_error.h"
 #include "proto/job_service.pb.h"
+#include "proto/worker_service.pb.h"
 
 namespace tessera {
 
@@ -29,14 +31,16 @@ class JobWatch {
 struct ClientOptions {
   // For each call but a watch, which keepalive pings guard instead.
   std::chrono::milliseconds deadline = std::chrono::seconds(30);
+  // Default: ClientCredentials(). A launcher gives WorkerCredentials().
+  std::optional<Credentials> credentials;
 };
 
-// Calls a coordinator's JobService. Thread-safe. Every call throws RpcError when it fails, with
+// Calls a coordinator's services. Thread-safe. Every call throws RpcError when it fails, with
 // kUnavailable at once if nothing listens at the address.
 class Client {
  public:
   // Connects on first use. Throws std::invalid_argument if `address` is not HOST:PORT.
-  explicit Client(const std::string& address, ClientOptions options = {});
+  explicit Client(const std::string& address, const ClientOptions& options = {});
   ~Client();
 
   // Gives the request a `request_id` if it has none.
@@ -52,6 +56,17 @@ class Client {
   std::unique_ptr<JobWatch> WatchJob(const std::string& id) const;
   // All pages.
   std::vector<v1::Worker> ListWorkers() const;
+
+  // Makes up a `request_id` if it is given none.
+  v1::Operation CheckpointJob(const std::string& id, const std::string& request_id = "") const;
+  v1::Operation GetOperation(const std::string& name) const;
+  // Returns it once it is done, or as it is after `timeout`, of which 20 seconds count at most.
+  v1::Operation WaitOperation(const std::string& name, std::chrono::milliseconds timeout) const;
+  // All pages.
+  std::vector<v1::Operation> ListOperations(const std::string& job_id) const;
+
+  // For a launcher.
+  v1::SuperviseResponse Supervise(const v1::SuperviseRequest& request) const;
 
  private:
   struct Connection;

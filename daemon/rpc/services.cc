@@ -1,79 +1,80 @@
 #include "daemon/rpc/services.h"
 
-#include <spdlog/spdlog.h>
+#include <grpcpp/support/byte_buffer.h>
 
+#include <algorithm>
+#include <chrono>
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "daemon/coordinator/refusal.h"
 #include "daemon/rpc/latest_writer.h"
+#include "daemon/rpc/refusal_status.h"
 #include "daemon/rpc/transport.h"
 #include "proto/job_service.grpc.pb.h"
-#include "proto/job_state.h"
 #include "proto/worker_service.grpc.pb.h"
 
 namespace tessera {
 namespace {
 
-std::pair<RpcCode, const char*> CodeAndNameOf(Refusal::Reason reason) {
-  using enum Refusal::Reason;
-  switch (reason) {
-    case kInvalidRequest:
-      return {RpcCode::kInvalidArgument, "INVALID_REQUEST"};
-    case kInvalidSpec:
-      return {RpcCode::kInvalidArgument, "INVALID_SPEC"};
-    case kMissingInput:
-      return {RpcCode::kFailedPrecondition, "MISSING_INPUT"};
-    case kOutDirUnusable:
-      return {RpcCode::kFailedPrecondition, "OUT_DIR_UNUSABLE"};
-    case kOutDirInUse:
-      return {RpcCode::kAlreadyExists, "OUT_DIR_IN_USE"};
-    case kRequestIdReused:
-      return {RpcCode::kAlreadyExists, "REQUEST_ID_REUSED"};
-    case kJobNotFound:
-      return {RpcCode::kNotFound, "JOB_NOT_FOUND"};
-    case kJobEnded:
-      return {RpcCode::kFailedPrecondition, "JOB_ENDED"};
-    case kVersionMismatch:
-      return {RpcCode::kFailedPrecondition, "VERSION_MISMATCH"};
-    case kRankTaken:
-      return {RpcCode::kAlreadyExists, "RANK_TAKEN"};
-    case kShuttingDown:
-      return {RpcCode::kUnavailable, "SHUTTING_DOWN"};
-  }
-  return {RpcCode::kInternal, "INTERNAL"};
+using SharedBytes = std::shared_ptr<const std::string>;
+
+// Both streams are sent as bytes, so that thousands of calls can share one copy of a message.
+grpc::Slice SliceOf(SharedBytes bytes) {
+  auto* owner = new SharedBytes(std::move(bytes));
+  return {const_cast<char*>((*owner)->data()), (*owner)->size(),
+          [](void* held) { delete static_cast<SharedBytes*>(held); }, owner};
 }
 
-// The edge at which exceptions become statuses.
-template <typename Work>
-grpc::Status StatusOf(Work work) {
-  try {
-    work();
-    return grpc::Status::OK;
-  } catch (const Refusal& refusal) {
-    const auto [code, name] = CodeAndNameOf(refusal.reason());
-    return ToStatus({code, refusal.what(), name, refusal.field()});
-  } catch (const std::exception& error) {
-    spdlog::error("a call failed: {}", error.what());
-    return ToStatus({RpcCode::kInternal, error.what(), "INTERNAL"});
-  }
+std::shared_ptr<const grpc::ByteBuffer> BufferOf(const std::vector<grpc::Slice>& slices) {
+  return std::make_shared<const grpc::ByteBuffer>(slices.data(), slices.size());
 }
+
+template <typename Message>
+Message Parse(const grpc::ByteBuffer& buffer) {
+  grpc::Slice bytes;
+  Message message;
+  if (!buffer.DumpToSingleSlice(&bytes).ok() ||
+      !message.ParseFromArray(bytes.begin(), static_cast<int>(bytes.size()))) {
+    throw Refusal(Refusal::Reason::kInvalidRequest,
+                  "the message is not a " + std::string(message.GetTypeName()) + ".");
+  }
+  return message;
+}
+
+std::chrono::milliseconds TimeoutOf(const v1::WaitOperationRequest& request) {
+  constexpr std::chrono::seconds kBeyondLimit = std::chrono::hours(1);
+  if (!request.has_timeout()) return kBeyondLimit;
+  const std::chrono::seconds seconds(request.timeout().seconds());
+  const std::chrono::nanoseconds rest(request.timeout().nanos());
+  if (seconds.count() < 0 || rest.count() < 0) {
+    throw Refusal(Refusal::Reason::kInvalidRequest, "timeout: it is negative.", "timeout");
+  }
+  return std::chrono::ceil<std::chrono::milliseconds>(std::min(seconds, kBeyondLimit) + rest);
+}
+
+using WatchReactor = grpc::ServerWriteReactor<grpc::ByteBuffer>;
 
 // Like all reactors, it lives until gRPC calls OnDone.
-class WatchCall final : public LatestWriter<grpc::ServerWriteReactor<v1::Job>, v1::Job>,
-                        public JobWatcher {
+class WatchCall final : public LatestWriter<WatchReactor, grpc::ByteBuffer>, public JobWatcher {
  public:
-  WatchCall(Coordinator& coordinator, std::string job_id)
-      : coordinator_(coordinator), job_id_(std::move(job_id)) {
-    const grpc::Status status = StatusOf([&] { coordinator_.Watch(job_id_, *this); });
+  WatchCall(Coordinator& coordinator, const grpc::ByteBuffer& request) : coordinator_(coordinator) {
+    const grpc::Status status = StatusOf([&] {
+      job_id_ = Parse<v1::WatchJobRequest>(request).id();
+      coordinator_.Watch(job_id_, *this);
+    });
     if (!status.ok()) Close(status);
   }
 
-  void Show(std::shared_ptr<const v1::Job> job) override {
-    const bool is_last = HasEnded(*job);
-    WriteLatest(std::move(job));
-    if (is_last) Close(grpc::Status::OK);
+  void Show(SharedBytes job, bool has_ended) override {
+    WriteLatest(BufferOf({SliceOf(std::move(job))}));
+    if (has_ended) Close(grpc::Status::OK);
+  }
+
+  void Dismiss(const std::string& reason) override {
+    Close(ToStatus({RpcCode::kUnavailable, reason, "SHUTTING_DOWN"}));
   }
 
   void OnDone() override {
@@ -86,14 +87,17 @@ class WatchCall final : public LatestWriter<grpc::ServerWriteReactor<v1::Job>, v
   std::string job_id_;
 };
 
-using AttendReactor = grpc::ServerBidiReactor<v1::WorkerStatus, v1::WorkerOrders>;
+using AttendReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 
-class AttendCall final : public LatestWriter<AttendReactor, v1::WorkerOrders>, public WorkerLink {
+class AttendCall final : public LatestWriter<AttendReactor, grpc::ByteBuffer>, public WorkerLink {
  public:
   explicit AttendCall(Coordinator& coordinator) : coordinator_(coordinator) { StartRead(&status_); }
 
-  void Send(v1::WorkerOrders orders) override {
-    WriteLatest(std::make_shared<const v1::WorkerOrders>(std::move(orders)));
+  // Two serialized messages in a row are read as one, merged.
+  void Send(const v1::WorkerOrders& orders, SharedBytes bulk) override {
+    std::vector<grpc::Slice> slices = {grpc::Slice(orders.SerializeAsString())};
+    if (bulk) slices.push_back(SliceOf(std::move(bulk)));
+    WriteLatest(BufferOf(slices));
   }
 
   void Dismiss(const std::string& reason) override {
@@ -108,12 +112,13 @@ class AttendCall final : public LatestWriter<AttendReactor, v1::WorkerOrders>, p
     }
     const grpc::Status status = StatusOf([&] {
       if (worker_) {
-        coordinator_.Report(*worker_, status_);
+        coordinator_.Report(*worker_, Parse<v1::WorkerStatus>(status_));
       } else {
-        worker_ = coordinator_.Join(status_.identity(), *this);
+        worker_ = coordinator_.Join(Parse<v1::WorkerStatus>(status_), *this);
       }
     });
     if (!status.ok()) Close(status);
+    status_.Clear();
     ReadUnlessClosed(&status_);
   }
 
@@ -124,13 +129,13 @@ class AttendCall final : public LatestWriter<AttendReactor, v1::WorkerOrders>, p
 
  private:
   Coordinator& coordinator_;
-  v1::WorkerStatus status_;
+  grpc::ByteBuffer status_;
   std::optional<WorkerId> worker_;
 };
 
-// The unary calls run on gRPC's synchronous threads, since two of them wait for files.
+// The unary calls run on gRPC's synchronous threads, since some wait for files or for a checkpoint.
 class JobService final
-    : public v1::JobService::WithCallbackMethod_WatchJob<v1::JobService::Service> {
+    : public v1::JobService::WithRawCallbackMethod_WatchJob<v1::JobService::Service> {
  public:
   explicit JobService(Coordinator& coordinator) : coordinator_(coordinator) {}
 
@@ -159,9 +164,9 @@ class JobService final
     return StatusOf([&] { *job = coordinator_.SetSyncInterval(*request); });
   }
 
-  grpc::ServerWriteReactor<v1::Job>* WatchJob(grpc::CallbackServerContext* /*context*/,
-                                              const v1::WatchJobRequest* request) override {
-    return new WatchCall(coordinator_, request->id());
+  WatchReactor* WatchJob(grpc::CallbackServerContext* /*context*/,
+                         const grpc::ByteBuffer* request) override {
+    return new WatchCall(coordinator_, *request);
   }
 
   grpc::Status ListWorkers(grpc::ServerContext* /*context*/, const v1::ListWorkersRequest* request,
@@ -169,16 +174,47 @@ class JobService final
     return StatusOf([&] { *page = coordinator_.ListWorkers(*request); });
   }
 
+  grpc::Status CheckpointJob(grpc::ServerContext* /*context*/,
+                             const v1::CheckpointJobRequest* request,
+                             v1::Operation* operation) override {
+    return StatusOf([&] { *operation = coordinator_.CheckpointJob(*request); });
+  }
+
+  grpc::Status GetOperation(grpc::ServerContext* /*context*/,
+                            const v1::GetOperationRequest* request,
+                            v1::Operation* operation) override {
+    return StatusOf([&] { *operation = coordinator_.GetOperation(request->name()); });
+  }
+
+  grpc::Status WaitOperation(grpc::ServerContext* /*context*/,
+                             const v1::WaitOperationRequest* request,
+                             v1::Operation* operation) override {
+    return StatusOf(
+        [&] { *operation = coordinator_.WaitOperation(request->name(), TimeoutOf(*request)); });
+  }
+
+  grpc::Status ListOperations(grpc::ServerContext* /*context*/,
+                              const v1::ListOperationsRequest* request,
+                              v1::ListOperationsResponse* page) override {
+    return StatusOf([&] { *page = coordinator_.ListOperations(*request); });
+  }
+
  private:
   Coordinator& coordinator_;
 };
 
-class WorkerService final : public v1::WorkerService::CallbackService {
+class WorkerService final
+    : public v1::WorkerService::WithRawCallbackMethod_Attend<v1::WorkerService::Service> {
  public:
   explicit WorkerService(Coordinator& coordinator) : coordinator_(coordinator) {}
 
   AttendReactor* Attend(grpc::CallbackServerContext* /*context*/) override {
     return new AttendCall(coordinator_);
+  }
+
+  grpc::Status Supervise(grpc::ServerContext* /*context*/, const v1::SuperviseRequest* request,
+                         v1::SuperviseResponse* response) override {
+    return StatusOf([&] { *response = coordinator_.Supervise(*request); });
   }
 
  private:

@@ -3,7 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <thread>
+#include <chrono>
 #include <utility>
 
 #include "daemon/rpc/worker_call.h"
@@ -13,89 +13,91 @@ namespace {
 
 using std::chrono::milliseconds;
 
-// Progress is sampled, so that a step never waits for the network. Other news is sent at once.
-constexpr milliseconds kProgressInterval{100};
+constexpr milliseconds kObserveInterval{100};
 constexpr milliseconds kFirstRetry{50};
-constexpr milliseconds kLongestRetry{1000};
+constexpr milliseconds kLongestRetry{500};
 // For the coordinator to read why the worker leaves.
 constexpr milliseconds kFarewell{1000};
 
+milliseconds Now() {
+  return std::chrono::floor<milliseconds>(std::chrono::steady_clock::now().time_since_epoch());
+}
+
 bool IsPermanent(const RpcError& error) {
-  return error.code() == RpcCode::kFailedPrecondition || error.code() == RpcCode::kAlreadyExists ||
-         error.code() == RpcCode::kInvalidArgument || error.code() == RpcCode::kUnimplemented;
+  using enum RpcCode;
+  const RpcCode code = error.code();
+  return code == kFailedPrecondition || code == kAlreadyExists || code == kInvalidArgument ||
+         code == kUnimplemented || code == kUnauthenticated || code == kPermissionDenied;
 }
 
 }  // namespace
 
-Agent::Agent(AgentOptions options, JobRunner runner)
-    : options_(std::move(options)), runner_(std::move(runner)) {
-  store_socket_.emplace(options_.identity.address());
-}
+// A job's thread is joined with the lock held, so it tells of its end without. At worst the news
+// then waits for the next heartbeat.
+Agent::Agent(AgentOptions options)
+    : coordinator_(options.coordinator),
+      means_(std::move(options.means), [this] { Announce(); }),
+      logic_(std::move(options.identity), options.patience, means_) {}
 
-template <typename Change>
-void Agent::Post(Change change) {
-  const std::lock_guard lock(mutex_);
-  change(inbox_);
-  inbox_.has_news = true;
-  news_.notify_one();
-}
-
-Agent::Inbox Agent::Collect(Clock::duration timeout) {
+WorkerLogic::Exit Agent::Run() {
+  caller_ = std::jthread([this] { CallUntilExit(); });
   std::unique_lock lock(mutex_);
-  news_.wait_for(lock, timeout, [&] { return inbox_.has_news; });
-  inbox_.has_news = false;
-  if (!exit_ && !inbox_.leave_reason.empty()) {
-    exit_ = Exit::kLeft;
-    exit_reason_ = inbox_.leave_reason;
+  while (!logic_.exit()) {
+    news_.wait_for(lock, kObserveInterval);
+    logic_.Observe(Now());
   }
-  if (!exit_ && abandoned_at_ && IsRunning() &&
-      Clock::now() - *abandoned_at_ >= options_.abandon_grace) {
-    exit_ = Exit::kSpent;
-    exit_reason_ = "it is stuck in a job that has ended, and starts afresh";
-  }
-  return {.orders = std::exchange(inbox_.orders, std::nullopt), .call_ended = inbox_.call_ended};
+  news_.notify_all();
+  news_.wait_for(lock, kFarewell, [&] { return has_hung_up_; });
+  if (failure_) std::rethrow_exception(failure_);
+  return *logic_.exit();
 }
 
 void Agent::Leave(const std::string& reason) {
-  Post([&](Inbox& inbox) { inbox.leave_reason = reason; });
+  const std::lock_guard lock(mutex_);
+  logic_.Leave(reason, Now());
+  Announce();
 }
 
-Agent::Exit Agent::Run() {
-  milliseconds retry = kFirstRetry;
-  bool said_why = false;
-  while (!exit_) {
-    const RpcError error = Attend();
-    if (exit_) break;
-    if (IsPermanent(error)) throw RpcError(error);
-    if (orders_revision_ > 0) {
-      spdlog::info("out of the pool, and calling again: {}", error.what());
-      retry = kFirstRetry;
-    } else if (!said_why) {
-      spdlog::info("waiting: {}", error.what());
+void Agent::CallUntilExit() {
+  try {
+    milliseconds retry = kFirstRetry;
+    for (bool said_why = false;; said_why = true) {
+      const RpcError error = Attend();
+      std::unique_lock lock(mutex_);
+      if (logic_.exit()) break;
+      if (IsPermanent(error)) throw RpcError(error);
+      if (logic_.has_orders()) {
+        spdlog::info("out of the pool, and calling again: {}", error.what());
+        retry = kFirstRetry;
+      } else if (!said_why) {
+        spdlog::info("waiting: {}", error.what());
+      }
+      if (news_.wait_for(lock, retry, [&] { return logic_.exit().has_value(); })) break;
+      retry = std::min(2 * retry, kLongestRetry);
     }
-    said_why = true;
-    Collect(milliseconds(0));  // The news that the call has ended must not cut the pause short.
-    if (!exit_) Collect(retry);
-    retry = std::min(2 * retry, kLongestRetry);
+  } catch (const std::exception&) {
+    GiveUp();
   }
-  return *exit_;
+  const std::lock_guard lock(mutex_);
+  has_hung_up_ = true;
+  news_.notify_all();
 }
 
 RpcError Agent::Attend() {
-  orders_revision_ = 0;
-  Post([](Inbox& inbox) {
-    inbox.orders.reset();
-    inbox.call_ended = false;
-  });
-  WorkerCall call(options_.coordinator);
+  WorkerCall call(coordinator_);
+  std::unique_lock lock(mutex_);
+  call_ended_ = false;
+  const v1::WorkerStatus greeting = logic_.BeginCall(Now());
+  lock.unlock();
+  call.Write(greeting);
   {
     const std::jthread reader([&](const std::stop_token& stop) {
       ReadOrders(call, stop);
-      Post([](Inbox& inbox) { inbox.call_ended = true; });
+      const std::lock_guard ended(mutex_);
+      call_ended_ = true;
+      news_.notify_all();
     });
     Converse(call);
-    std::unique_lock lock(mutex_);
-    news_.wait_for(lock, kFarewell, [&] { return inbox_.call_ended; });
   }
   return call.Finish();
 }
@@ -103,86 +105,45 @@ RpcError Agent::Attend() {
 void Agent::ReadOrders(WorkerCall& call, const std::stop_token& stop) {
   // Cancelling a call that has already ended could hide the coordinator's reason.
   const std::stop_callback cancel(stop, [&] { call.Cancel(); });
-  while (std::optional<v1::WorkerOrders> orders = call.Read()) {
-    Post([&](Inbox& inbox) { inbox.orders = std::move(orders); });
+  while (const std::optional<v1::WorkerOrders> orders = call.Read()) {
+    try {
+      const std::lock_guard lock(mutex_);
+      if (!logic_.has_orders()) spdlog::info("joined the pool at {}", ToString(coordinator_));
+      logic_.Obey(*orders, Now());
+      Announce();
+    } catch (const std::exception&) {
+      GiveUp();
+    }
   }
 }
 
 // Returns when the call has ended, or the worker has said that it leaves.
 void Agent::Converse(WorkerCall& call) {
-  v1::WorkerStatus greeting;
-  *greeting.mutable_identity() = options_.identity;
-  call.Write(greeting);
-
-  std::string last_sent;
-  Clock::time_point last_sent_at = Clock::now();
-  while (!exit_) {
-    Clock::duration timeout = last_sent_at + options_.heartbeat - Clock::now();
-    if (IsRunning()) timeout = std::min<Clock::duration>(timeout, kProgressInterval);
-    const Inbox inbox = Collect(timeout);
-    if (inbox.call_ended) return;
-    if (inbox.orders && !exit_) Obey(*inbox.orders);
-
-    const v1::WorkerStatus status = TakeStock();
-    std::string bytes = status.SerializeAsString();
-    if (bytes != last_sent || Clock::now() - last_sent_at >= options_.heartbeat) {
-      call.Write(status);
-      last_sent = std::move(bytes);
-      last_sent_at = Clock::now();
+  std::unique_lock lock(mutex_);
+  while (!call_ended_) {
+    has_news_ = false;
+    if (const std::optional<v1::WorkerStatus> status = logic_.NextStatus(Now())) {
+      lock.unlock();
+      call.Write(*status);
+      lock.lock();
+      if (!status->leaving().empty()) break;
     }
+    news_.wait_for(lock, logic_.TimeToNextStatus(Now()),
+                   [&] { return has_news_ || call_ended_ || logic_.exit(); });
   }
+  news_.wait_for(lock, kFarewell, [&] { return call_ended_; });
 }
 
-void Agent::Obey(const v1::WorkerOrders& orders) {
-  if (orders.revision() <= orders_revision_) return;
-  if (orders_revision_ == 0) spdlog::info("joined the pool at {}", ToString(options_.coordinator));
-
-  const bool wants_job = orders.action() != v1::WorkerOrders::IDLE;
-  const bool has_that_job = wants_job && job_ && job_->Runs(orders.assignment());
-  is_dismissed_ = !wants_job;
-  if (!has_that_job && IsRunning()) {
-    job_->RequestStop();
-    if (!abandoned_at_) abandoned_at_ = Clock::now();
-    if (wants_job) return;  // Unanswered orders are sent again.
-  } else if (wants_job && !has_that_job) {
-    if (!store_socket_) store_socket_.emplace(options_.identity.address());
-    const int socket = store_socket_->Release();
-    store_socket_.reset();
-    abandoned_at_.reset();
-    job_.emplace(runner_, orders, socket, [this] { Post([](Inbox& /*inbox*/) {}); });
-  }
-  if (wants_job) job_->RequestSyncSchedule(orders.sync_schedule());
-  if (orders.action() == v1::WorkerOrders::STOP) job_->RequestStop();
-  orders_revision_ = orders.revision();
+void Agent::Announce() {
+  has_news_ = true;
+  news_.notify_all();
 }
 
-v1::WorkerStatus Agent::TakeStock() {
-  v1::WorkerStatus status;
-  status.set_orders_revision(orders_revision_);
-  if (job_) *status.mutable_attempt() = job_->status();
-  const bool has_failed = status.attempt().state() == v1::AttemptStatus::FAILED ||
-                          status.attempt().state() == v1::AttemptStatus::PEER_FAILED;
-  const bool is_on_gpu = options_.identity.device().kind() == v1::Device::CUDA;
-  // In the very status that would make the worker idle, so that it is given no further job.
-  if (has_failed && is_on_gpu && is_dismissed_ && !exit_) {
-    exit_ = Exit::kSpent;
-    exit_reason_ = "its job failed on the GPU, and it starts afresh";
-  }
-  status.set_leaving(exit_reason_);
-  if (status.attempt().state() != v1::AttemptStatus::RUNNING) {
-    if (!store_socket_) store_socket_.emplace(options_.identity.address());
-    status.set_store_address(ToString(store_socket_->address()));
-    // A GPU on which a job has failed may never answer.
-    if (!has_failed || !is_on_gpu) {
-      const std::vector<v1::MemoryReport> memories = options_.probe_memory();
-      status.mutable_memories()->Assign(memories.begin(), memories.end());
-    }
-  }
-  return status;
-}
-
-bool Agent::IsRunning() const {
-  return job_ && job_->status().state() == v1::AttemptStatus::RUNNING;
+void Agent::GiveUp() {
+  const std::lock_guard lock(mutex_);
+  if (!failure_) failure_ = std::current_exception();
+  logic_.Leave("it cannot stay in the pool", Now());
+  Announce();
 }
 
 }  // namespace tessera

@@ -9,6 +9,7 @@
 #include <charconv>
 #include <climits>
 #include <cstdlib>
+#include <random>
 #include <stdexcept>
 #include <thread>
 
@@ -54,6 +55,7 @@ v1::Launch ReadLaunch(const Environment& environment, int rank) {
         "RANK is {}, but must be less than WORLD_SIZE, which is {}.", rank, *world_size));
   }
   launch.set_world_size(world_size.value_or(1));
+  launch.set_min_world_size(ReadCount(environment, "TESSERA_MIN_WORLD_SIZE", 1).value_or(0));
   return launch;
 }
 
@@ -70,6 +72,8 @@ v1::WorkerIdentity ReadIdentity(const Environment& environment) {
   identity.set_version(kVersion);
   identity.set_host(HostName());
   identity.set_pid(getpid());
+  std::random_device random;
+  identity.set_incarnation(std::uniform_int_distribution<uint64_t>()(random));
   identity.set_launcher(environment("TESSERA_LAUNCHER_ID")
                             .value_or(fmt::format("{}/{}", identity.host(), getppid())));
   if (const std::optional<int> rank = ReadCount(environment, "RANK", 0)) {

@@ -1,11 +1,27 @@
 #include "daemon/worker/flags.h"
 
 #include <CLI/CLI.hpp>
+#include <charconv>
 #include <stdexcept>
 
 #include "version.h"
 
 namespace tessera {
+namespace {
+
+std::chrono::milliseconds ParseShutdownTimeout(const std::string& text) {
+  constexpr double kLongest = 1e9;
+  double seconds = -1;
+  const char* end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, seconds).ptr != end ||
+      !(seconds >= 0 && seconds <= kLongest)) {
+    throw std::invalid_argument("--shutdown-timeout or TESSERA_SHUTDOWN_TIMEOUT is \"" + text +
+                                "\", but must be a number of seconds.");
+  }
+  return std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>(seconds));
+}
+
+}  // namespace
 
 std::optional<WorkerFlags> ParseWorkerFlags(int argc, char** argv) {
   constexpr int kMostThreads = 4096;
@@ -32,6 +48,12 @@ std::optional<WorkerFlags> ParseWorkerFlags(int argc, char** argv) {
                  "coordinator")
       ->type_name("IP")
       ->envname("TESSERA_LOCAL_ADDR");
+  std::string shutdown_timeout = "30";
+  app.add_option("--shutdown-timeout", shutdown_timeout,
+                 "How long its job may take to checkpoint and stop after SIGTERM")
+      ->type_name("SECONDS")
+      ->envname("TESSERA_SHUTDOWN_TIMEOUT")
+      ->capture_default_str();
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
@@ -45,6 +67,7 @@ std::optional<WorkerFlags> ParseWorkerFlags(int argc, char** argv) {
     throw std::invalid_argument("--device or TESSERA_DEVICE is \"" + flags.device +
                                 "\", but must be auto, cpu or cuda.");
   }
+  flags.shutdown_timeout = ParseShutdownTimeout(shutdown_timeout);
   return flags;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <optional>
 #include <string>
 
@@ -12,6 +13,7 @@ struct WorkerFlags {
   std::string device = "auto";  // Or "cpu" or "cuda".
   std::optional<int> threads;
   std::string address;
+  std::chrono::milliseconds shutdown_timeout{};
 };
 
 // Returns nothing after printing the help or the version. Throws std::invalid_argument.

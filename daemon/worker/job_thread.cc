@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "daemon/worker/failure_kind.h"
 #include "pipeline/comm/peer_error.h"
 #include "proto/message_text.h"
 
@@ -30,18 +31,17 @@ void LogEnd(const Status& status) {
 
 }  // namespace
 
-JobThread::JobThread(JobRunner runner, const v1::WorkerOrders& orders, int store_socket,
+JobThread::JobThread(JobRunner runner, const v1::WorkerOrders& orders, const PeerEndpoint& endpoint,
                      std::function<void()> on_end)
     : assignment_(orders.assignment()), on_end_(std::move(on_end)) {
-  RequestSyncSchedule(orders.sync_schedule());
+  Steer(orders);
   status_.set_job_id(assignment_.job_id());
   status_.set_generation(assignment_.generation());
   status_.set_state(Status::RUNNING);
   status_.mutable_progress()->set_phase(v1::Progress::STARTING);
-  spdlog::info("job {} starts here as rank {} of {}", assignment_.job_id(), assignment_.rank(),
-               assignment_.plan().world_size());
-  thread_ =
-      std::jthread([this, runner = std::move(runner), store_socket] { Run(runner, store_socket); });
+  spdlog::info("job {} starts here as rank {} of {}, in generation {}", assignment_.job_id(),
+               assignment_.rank(), assignment_.plan().world_size(), assignment_.generation());
+  thread_ = std::jthread([this, runner = std::move(runner), endpoint] { Run(runner, endpoint); });
 }
 
 JobThread::~JobThread() {
@@ -53,9 +53,14 @@ v1::SyncSchedule JobThread::RequestedSyncSchedule() const {
   return sync_schedule_;
 }
 
-void JobThread::RequestSyncSchedule(const v1::SyncSchedule& schedule) {
+void JobThread::Steer(const v1::WorkerOrders& orders) {
   const std::lock_guard lock(mutex_);
+  const v1::SyncSchedule& schedule = orders.sync_schedule();
   if (schedule.revision() > sync_schedule_.revision()) sync_schedule_ = schedule;
+  if (orders.checkpoint_request() > checkpoint_request_) {
+    checkpoint_request_ = orders.checkpoint_request();
+  }
+  if (orders.action() == v1::WorkerOrders::STOP) RequestStop();
 }
 
 void JobThread::Report(const v1::Progress& progress) {
@@ -63,19 +68,16 @@ void JobThread::Report(const v1::Progress& progress) {
   *status_.mutable_progress() = progress;
 }
 
-bool JobThread::Runs(const v1::Assignment& assignment) const {
-  return assignment.job_id() == assignment_.job_id() &&
-         assignment.generation() == assignment_.generation();
-}
-
 Status JobThread::status() const {
   const std::lock_guard lock(mutex_);
-  return status_;
+  Status status = status_;
+  status.set_stage(stage_.load(std::memory_order_relaxed));
+  return status;
 }
 
-void JobThread::Run(const JobRunner& runner, int store_socket) {
+void JobThread::Run(const JobRunner& runner, const PeerEndpoint& endpoint) {
   try {
-    const v1::Progress last = runner(assignment_, store_socket, *this);
+    const v1::Progress last = runner(assignment_, endpoint, *this);
     Report(last);
     End(last.phase() == v1::Progress::FINISHED ? Status::FINISHED : Status::STOPPED, "");
   } catch (const std::exception&) {
@@ -91,15 +93,16 @@ void JobThread::Fail(const std::exception_ptr& failure) {
   } catch (const std::bad_alloc&) {
     End(Status::FAILED, "out of host memory. Use more hosts, smaller tables or a smaller batch.");
   } catch (const std::exception& own_error) {
-    End(Status::FAILED, own_error.what());
+    End(Status::FAILED, own_error.what(), IsTransient(own_error));
   }
 }
 
-void JobThread::End(Status::State state, const std::string& error) {
+void JobThread::End(Status::State state, const std::string& error, bool is_transient) {
   {
     const std::lock_guard lock(mutex_);
     if (status_.state() != Status::RUNNING) return;
     status_.set_state(state);
+    status_.set_is_transient(is_transient);
     status_.set_error(ToMessageText(error, kMaxErrorBytes));
   }
   LogEnd(status());

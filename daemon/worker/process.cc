@@ -49,7 +49,8 @@ const char* NameOf(int number) {
 
 }  // namespace
 
-void HandleExitSignals(std::function<void(const std::string& signal_name)> say_farewell) {
+void HandleExitSignals(std::chrono::milliseconds grace,
+                       std::function<void(const std::string& signal_name)> say_farewell) {
   sem_init(&signal_caught, 0, 0);
   SetHandler(OnSignal);
   sigset_t signals;
@@ -58,11 +59,11 @@ void HandleExitSignals(std::function<void(const std::string& signal_name)> say_f
     sigaddset(&signals, number);
   pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
 
-  std::thread([say_farewell = std::move(say_farewell)] {
+  std::thread([grace, say_farewell = std::move(say_farewell)] {
     while (caught_signal == 0)
       sem_wait(&signal_caught);
     say_farewell(NameOf(caught_signal));
-    std::this_thread::sleep_for(kFarewellDeadline);
+    std::this_thread::sleep_for(grace + kFarewellDeadline);
     std::_Exit(SignalExitCode());
   }).detach();
 }

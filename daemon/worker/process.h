@@ -1,14 +1,16 @@
 // The worker as a process: its signals, and starting it afresh.
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <string>
 
 namespace tessera {
 
 // On SIGTERM, SIGINT or SIGHUP, calls `say_farewell` with the signal's name on another thread, and
-// ends the process two seconds later if nothing else has. Call it once.
-void HandleExitSignals(std::function<void(const std::string& signal_name)> say_farewell);
+// ends the process two seconds after `grace` if nothing else has. Call it once.
+void HandleExitSignals(std::chrono::milliseconds grace,
+                       std::function<void(const std::string& signal_name)> say_farewell);
 
 // 128 plus the number of the signal that was caught, as shells report it, or 0.
 int SignalExitCode();

@@ -1,7 +1,5 @@
 #include "daemon/worker/worker_main.h"
 
-#include <spdlog/cfg/env.h>
-#include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 
 #include <csignal>
@@ -11,6 +9,7 @@
 #include <optional>
 #include <stdexcept>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "daemon/launcher/host_memory.h"
@@ -19,18 +18,13 @@
 #include "daemon/worker/flags.h"
 #include "daemon/worker/network.h"
 #include "daemon/worker/process.h"
+#include "daemon/worker/worker_log.h"
 
 namespace tessera {
 namespace {
 
 constexpr int kFailed = 1;
 constexpr int kBadUsage = 2;
-
-void LogToStandardError() {
-  spdlog::set_default_logger(spdlog::stderr_logger_mt("worker"));
-  spdlog::set_pattern("%H:%M:%S.%e %l: %v");
-  spdlog::cfg::load_env_levels();
-}
 
 v1::Device ChooseDevice(const WorkerFlags& flags, const Trainer& trainer) {
   const int gpus = flags.device == "cpu" ? 0 : trainer.count_cuda_devices();
@@ -91,14 +85,18 @@ std::vector<v1::MemoryReport> ProbeMemory(const v1::Device& device, const Traine
 
 AgentOptions Configure(const WorkerFlags& flags, const Trainer& trainer) {
   AgentOptions options{.coordinator = ParseHostPort(flags.coordinator),
-                       .identity = ReadIdentity(ProcessEnvironment)};
+                       .identity = ReadIdentity(ProcessEnvironment),
+                       .patience = {.shutdown = flags.shutdown_timeout}};
   trainer.check_installation();
-  *options.identity.mutable_device() = ChooseDevice(flags, trainer);
-  options.identity.set_address(flags.address.empty() ? WaitForRoute(options.coordinator)
-                                                     : CheckedAddress(flags.address));
-  options.probe_memory = [device = options.identity.device(), &trainer] {
-    return ProbeMemory(device, trainer);
-  };
+  const v1::Device device = ChooseDevice(flags, trainer);
+  const bool has_address = !flags.address.empty();
+  options.means = {
+      .address = has_address ? CheckedAddress(flags.address) : WaitForRoute(options.coordinator),
+      .may_move = !has_address,
+      .runner = trainer.make_runner(device),
+      .probe_memory = [device, &trainer] { return ProbeMemory(device, trainer); }};
+  *options.identity.mutable_device() = device;
+  options.identity.set_address(options.means.address);
   return options;
 }
 
@@ -112,7 +110,7 @@ AgentOptions Configure(const WorkerFlags& flags, const Trainer& trainer) {
 
 void WorkerMain(int argc, char** argv, const Trainer& trainer) {
   RestoreProcessName(argv[0]);
-  LogToStandardError();
+  const std::function<std::string()> log_tail = StartWorkerLog();
   std::signal(SIGPIPE, SIG_IGN);
 
   std::optional<Agent> agent;
@@ -121,17 +119,19 @@ void WorkerMain(int argc, char** argv, const Trainer& trainer) {
     if (!flags) Exit(0);
     // Gloo announces each of its connections there, and a worker prints no results.
     std::cout.setstate(std::ios::failbit);
-    const AgentOptions options = Configure(*flags, trainer);
-    agent.emplace(options, trainer.make_runner(options.identity));
-    HandleExitSignals([&](const std::string& name) { agent->Leave("it received " + name); });
-    if (agent->Run() == Agent::Exit::kSpent) {
+    AgentOptions options = Configure(*flags, trainer);
+    options.means.log_tail = log_tail;
+    agent.emplace(std::move(options));
+    HandleExitSignals(flags->shutdown_timeout,
+                      [&](const std::string& name) { agent->Leave("it received " + name); });
+    if (agent->Run() == WorkerLogic::Exit::kSpent) {
       spdlog::warn("starting afresh, to be rid of what the last job left behind");
       StartAfresh(argv);
     }
     Exit(SignalExitCode());
   } catch (const RpcError& error) {
     spdlog::error("the coordinator refuses this worker: {}", error.what());
-    Exit(kFailed);
+    Exit(kBadUsage);
   } catch (const std::invalid_argument& error) {
     spdlog::error("{}", error.what());
     Exit(kBadUsage);

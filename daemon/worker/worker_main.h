@@ -15,12 +15,11 @@ struct Trainer {
   std::function<std::string()> why_no_cuda;
   // Fills in the bytes of the GPU with this index, if it can.
   std::function<void(int index, v1::MemoryReport& memory)> measure_gpu;
-  // Given the worker's address and device.
-  std::function<JobRunner(const v1::WorkerIdentity& identity)> make_runner;
+  std::function<JobRunner(const v1::Device& device)> make_runner;
 };
 
-// The whole of `tessera-worker`. Exits with 2 for bad usage, 1 for any other failure, and 128 plus
-// the signal's number when told to leave.
+// The whole of `tessera-worker`. Exits with 2 for bad usage or if the coordinator will never take
+// it, 1 for any other failure, and 128 plus the signal's number when told to leave.
 [[noreturn]] void WorkerMain(int argc, char** argv, const Trainer& trainer);
 
 }  // namespace tessera

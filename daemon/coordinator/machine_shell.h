@@ -1,0 +1,109 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "daemon/coordinator/errands.h"
+#include "daemon/coordinator/job_store.h"
+#include "daemon/coordinator/publisher.h"
+#include "daemon/coordinator/roots.h"
+#include "daemon/coordinator/state_machine.h"
+
+namespace tessera {
+
+// The state machine with its lock, its clock, its database and the threads that carry out its
+// effects. Thread-safe. No file is touched and nothing is planned with the lock held.
+class MachineShell {
+ public:
+  // As Coordinator's.
+  MachineShell(const std::filesystem::path& state_dir, const Deadlines& deadlines, JobRoots roots);
+  ~MachineShell();
+
+  // Returns what `read` makes of the machine, which must not refer into it.
+  template <typename Reader>
+  auto Read(Reader read) {
+    const std::lock_guard lock(mutex_);
+    return read(std::as_const(machine_));
+  }
+
+  // Returns when `condition` holds, at the timeout, or at a shutdown. It is tested whenever a job
+  // has been stored. Throws Refusal if too many wait.
+  void Await(std::chrono::milliseconds timeout,
+             const std::function<bool(const StateMachine&)>& condition);
+
+  void Apply(const Event& event);
+
+  // Stores a vetted request and applies it, or else throws Refusal.
+  template <typename Request>
+  void Commit(const Request& request) {
+    try {
+      store_->Write(request);
+    } catch (const DatabaseError& error) {
+      RefuseUnwritten(error);
+    }
+    Apply(request);
+  }
+
+  // With its spec, plan and forecast. Throws Refusal if there is no such job.
+  v1::Job Describe(const std::string& job_id);
+
+  Publisher& publisher() { return publisher_; }
+
+  // As Coordinator's.
+  WorkerId Join(const v1::WorkerStatus& greeting, WorkerLink& link);
+  v1::SuperviseResponse Supervise(const v1::SuperviseRequest& request);
+  void Shutdown(const std::string& error);
+
+ private:
+  [[noreturn]] static void RefuseUnwritten(const DatabaseError& error);
+  v1::Job ViewForWatchers(const std::string& job_id);
+
+  // These need the lock.
+  Instant Now();
+  void ApplyLocked(const Event& event);
+  void CarryOut(SendOrders& effect);
+  void CarryOut(DismissWorker& effect);
+  void CarryOut(PlanJob& effect);
+  void CarryOut(StoreJob& effect);
+  void CarryOut(SaveJob& effect);
+  void CarryOut(JobChanged& effect);
+  void CarryOut(LogLine& effect);
+
+  void TickUntilStopped(const std::stop_token& stop);
+  void StoreUntilStopped(const std::stop_token& stop);
+
+  const JobRoots roots_;
+  const std::unique_ptr<JobStore> store_;
+
+  std::mutex mutex_;
+  std::condition_variable_any has_unstored_;
+  std::condition_variable stored_;
+  StateMachine machine_;
+  std::chrono::steady_clock::time_point last_reading_ = std::chrono::steady_clock::now();
+  std::chrono::steady_clock::duration uptime_{};
+  WorkerId last_worker_id_ = 0;
+  std::unordered_map<WorkerId, WorkerLink*> links_;
+  std::vector<StoreJob> unstored_;
+  size_t waiters_ = 0;
+  bool is_shut_down_ = false;
+
+  // Each of these calls on those above it.
+  Publisher publisher_;
+  Errands errands_;
+  std::jthread storer_;
+  std::jthread ticker_;
+};
+
+// The profile of a job's data, or one that says why there is none. Reads files.
+std::shared_ptr<const DataProfile> SampleWithin(const JobRoots& roots, const v1::JobSpec& spec);
+
+}  // namespace tessera
