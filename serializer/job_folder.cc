@@ -16,7 +16,7 @@ using Path = std::filesystem::path;
 
 constexpr std::string_view kCheckpoints = "checkpoints";
 constexpr std::string_view kScratchPrefix = ".scratch-";
-// In a scratch folder: another attempt's scratch folder; a checkpoint that is being removed; and
+// In a scratch folder: another attempt's scratch folder; something that is to be deleted; and
 // something that left its place for a moment, and goes back there if the attempt ends just then.
 constexpr std::string_view kEndedPrefix = ".ended";
 constexpr std::string_view kRetiredPrefix = ".retired-";
@@ -134,24 +134,21 @@ void FolderLease::EndOtherLeases(const std::string& job_id, int64_t generation) 
     }
   }
   files_.SyncFolder(job_folder_);
-  PutBack(scratch_);
+  Settle(scratch_);
   for (const std::string& name : files_.List(scratch_))
     Discard(scratch_ / name);
 }
 
 void FolderLease::Release() noexcept {
   TryToTidy([&] {
-    PutBack(scratch_);
+    Settle(scratch_);
     Discard(scratch_);
   });
 }
 
 void FolderLease::BeginDraft(int64_t step) {
   const Path draft = DraftOf(scratch_, step);
-  if (KindOf(draft, files_) != Kind::kMissing) {
-    SyncNames();
-    RemoveTree(draft, files_);
-  }
+  Delete(draft);
   files_.MakeFolder(draft);
 }
 
@@ -185,19 +182,15 @@ Path FolderLease::Commit(v1::CheckpointManifest& manifest,
 }
 
 void FolderLease::Retain(int keep) {
-  std::vector<Path> retired;
-  RetireCheckpoints(
-      ListCheckpoints(job_folder_, files_), keep, last_committed_, files_,
-      [&](const Path& checkpoint) {
-        // What takes its place must be durably there, and its dependents gone.
-        files_.SyncFolder(checkpoint.parent_path());
-        retired.push_back(UnusedName(scratch_ / Prefixed(kRetiredPrefix, checkpoint)));
-        files_.Rename(checkpoint, retired.back());
-      });
-  if (retired.empty()) return;
-  SyncNames();
-  for (const Path& checkpoint : retired)
-    RemoveTree(checkpoint, files_);
+  // Or else a checkpoint that was replaced could take the place again, once that is free.
+  Settle(scratch_);
+  const auto retire = [&](const Path& checkpoint) {
+    // Its successor must be durably there, and its dependents durably gone.
+    SyncNames();
+    Retire(checkpoint);
+  };
+  RetireCheckpoints(ListCheckpoints(job_folder_, files_), keep, last_committed_, files_, retire);
+  DeleteRetired();
 }
 
 void FolderLease::SetAside(const Path& checkpoint) {
@@ -240,47 +233,66 @@ void FolderLease::Replace(const Path& source, const Path& target) {
   if (one_rename_does) {
     files_.Rename(source, target);
   } else if (!files_.Exchange(source, target)) {
-    const Path displaced = scratch_ / Prefixed(kDisplacedPrefix, target);
-    files_.Rename(target, displaced);
+    Settle(scratch_);
+    files_.Rename(target, scratch_ / Prefixed(kDisplacedPrefix, target));
     try {
       files_.Rename(source, target);
     } catch (const std::system_error&) {
-      TryToTidy([&] { PutBack(scratch_); });
+      TryToTidy([&] { Settle(scratch_); });
       throw;
     }
-    files_.Rename(displaced, source);
   }
   files_.SyncFolder(target.parent_path());
-  if (!one_rename_does) Discard(source);
+  if (one_rename_does) return;
+  TryToTidy([&] {
+    Delete(source);
+    Settle(scratch_);
+    DeleteRetired();
+  });
 }
 
-void FolderLease::PutBack(const Path& folder) {
+void FolderLease::Settle(const Path& folder) {
   for (const std::string& name : files_.List(folder)) {
     if (name.starts_with(kEndedPrefix) && KindOf(folder / name, files_) == Kind::kFolder) {
-      PutBack(folder / name);
+      Settle(folder / name);
     } else if (name.starts_with(kDisplacedPrefix)) {
       const std::string own_name = name.substr(kDisplacedPrefix.size());
       const Path home =
           StepOfCheckpointName(own_name) ? CheckpointsOf(job_folder_, files_) : job_folder_;
-      if (KindOf(home / own_name, files_) != Kind::kMissing) continue;
-      files_.Rename(folder / name, home / own_name);
+      const bool has_successor = KindOf(home / own_name, files_) != Kind::kMissing;
+      if (!has_successor) files_.Rename(folder / name, home / own_name);
       files_.SyncFolder(home);
+      if (has_successor) Retire(folder / name);
     }
+  }
+}
+
+void FolderLease::Retire(const Path& path) {
+  files_.Rename(path, UnusedName(scratch_ / Prefixed(kRetiredPrefix, path)));
+}
+
+void FolderLease::DeleteRetired() {
+  for (const std::string& name : files_.List(scratch_)) {
+    if (name.starts_with(kRetiredPrefix)) Delete(scratch_ / name);
   }
 }
 
 void FolderLease::SyncNames() {
   files_.SyncFolder(job_folder_);
-  const Path checkpoints = job_folder_ / kCheckpoints;
-  if (KindOf(checkpoints, files_) == Kind::kFolder) files_.SyncFolder(checkpoints);
+  for (const Path& folder : {job_folder_ / kCheckpoints, scratch_}) {
+    if (KindOf(folder, files_) == Kind::kFolder) files_.SyncFolder(folder);
+  }
+}
+
+void FolderLease::Delete(const Path& path) {
+  if (KindOf(path, files_) == Kind::kMissing) return;
+  // What has left its place must not return there after a crash, with files missing.
+  SyncNames();
+  RemoveTree(path, files_);
 }
 
 void FolderLease::Discard(const Path& path) noexcept {
-  TryToTidy([&] {
-    if (KindOf(path, files_) == Kind::kMissing) return;
-    SyncNames();
-    RemoveTree(path, files_);
-  });
+  TryToTidy([&] { Delete(path); });
 }
 
 Path FolderLease::UnusedName(const Path& wanted) const {

@@ -72,11 +72,14 @@ class FolderLease {
   void Release() noexcept;
   // Moves `source` out of the scratch folder, durably.
   void Replace(const std::filesystem::path& source, const std::filesystem::path& target);
-  // Undoes the replacements and settings aside that stopped halfway in a scratch folder.
-  void PutBack(const std::filesystem::path& folder);
-  // Comes before every deletion: what has left its place must not return there, with files
-  // missing, after a crash.
+  // Whatever a scratch folder has displaced goes back, or is retired if its place was taken.
+  void Settle(const std::filesystem::path& folder);
+  // Moves something into the scratch folder, for DeleteRetired.
+  void Retire(const std::filesystem::path& path);
+  void DeleteRetired();
   void SyncNames();
+  // Both remove something in the scratch folder, and the second gives up silently.
+  void Delete(const std::filesystem::path& path);
   void Discard(const std::filesystem::path& path) noexcept;
   // `wanted`, or else with a number.
   std::filesystem::path UnusedName(const std::filesystem::path& wanted) const;

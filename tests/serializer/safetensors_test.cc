@@ -41,12 +41,32 @@ TEST_CASE("a header is read as it was written") {
   CHECK(tensors.at("a").offset + 10 == std::ssize(contents));
 }
 
+TEST_CASE("integers, scalars and metadata are read as they were written") {
+  const std::vector<TensorInfo> infos = {{"rows", {2}, {}, IntegerType::kI64},
+                                         {"[[[[[[[[[\\", {}},
+                                         {"codes", {1, 3}, {}, IntegerType::kU8}};
+  const std::string header = SafetensorsHeader(infos, {{"key", "value"}});
+  const SafetensorsContents contents = ParseSafetensorsHeader(header.substr(8), 16 + 4 + 3);
+  CHECK(contents.metadata == std::map<std::string, std::string>{{"key", "value"}});
+  int64_t offset = std::ssize(header);
+  for (const TensorInfo& info : infos) {
+    const StoredTensor& stored = contents.tensors.at(info.name);
+    CHECK(stored.info.shape == info.shape);
+    CHECK(stored.info.integers == info.integers);
+    CHECK(stored.offset == offset);
+    offset += StoredBytes(info);
+  }
+  CHECK(offset == std::ssize(header) + 16 + 4 + 3);
+}
+
 TEST_CASE("a damaged header is named with its cause") {
   const auto [header, cause] = GENERATE(table<std::string, std::string>({
       {"[]", "not a JSON object"},
       {"{", "not JSON"},
       {R"({"t":{"dtype":"F32"}})", "not JSON with a dtype, shape"},
       {R"({"t":{"dtype":"I64","shape":[1],"data_offsets":[0,8]}})", "type I64"},
+      {R"({"t":{"dtype":"F64","shape":[1],"data_offsets":[0,8]}})", "type F64"},
+      {R"({"__metadata__":{"a":1}})", "map of strings"},
       {R"({"t":{"dtype":"F32","shape":[-1],"data_offsets":[0,4]}})", "whole numbers"},
       {R"({"t":{"dtype":"F32","shape":[3],"data_offsets":[0,8]}})", "do not fit"},
       {R"({"t":{"dtype":"F32","shape":[4294967296,4294967296],"data_offsets":[0,0]}})", "shape"},
