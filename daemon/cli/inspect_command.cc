@@ -15,6 +15,10 @@
 namespace tessera {
 namespace {
 
+std::string SizeText(double bytes) {
+  return bytes < 1024 ? fmt::format("{} B", bytes) : BytesText(bytes);
+}
+
 std::string KindOf(const v1::InspectedFolder& folder) {
   if (folder.kind() == v1::InspectedFolder::EXPORT) return "export";
   if (!folder.has_base_step()) return "checkpoint";
@@ -28,7 +32,7 @@ std::string FolderTable(const v1::Inspection& report) {
     TextRow& row = rows.emplace_back(
         TextRow{folder.path(), KindOf(folder), folder.error().empty() ? state : "UNUSABLE"});
     if (folder.format_version() == 0) continue;
-    row.insert(row.end(), {fmt::to_string(folder.step()), BytesText(folder.bytes()),
+    row.insert(row.end(), {fmt::to_string(folder.step()), SizeText(folder.bytes()),
                            fmt::to_string(folder.format_version()), folder.job_id()});
   }
   return TextTable(rows);
@@ -79,10 +83,10 @@ std::string TensorTable(const v1::Inspection& report) {
   double bytes = 0;
   for (const v1::InspectedTensor& tensor : report.tensors()) {
     rows.push_back({tensor.name(), fmt::format("[{}]", fmt::join(tensor.shape(), ", ")),
-                    tensor.dtype(), BytesText(tensor.bytes())});
+                    tensor.dtype(), SizeText(tensor.bytes())});
     bytes += tensor.bytes();
   }
-  rows.push_back({fmt::format("all {}", report.tensors_size()), "", "", BytesText(bytes)});
+  rows.push_back({fmt::format("all {}", report.tensors_size()), "", "", SizeText(bytes)});
   return TextTable(rows);
 }
 

@@ -11,11 +11,11 @@ from tests.e2e.export_checks import flip_a_bit
 
 
 @pytest.fixture(scope="module")
-def folder(small_job, tmp_path_factory):
+def folder(tiny, tmp_path_factory):
     """It has a full checkpoint of step 2, the changes of steps 4 and 6, and an export."""
     out = tmp_path_factory.mktemp("inspected") / "out"
     overrides = ["train={max_steps: 6, batch_size: 4}", "checkpoint={every_steps: 2, keep: 3}"]
-    train(small_job, 1, out, overrides=overrides)
+    train(tiny.file, 1, out, overrides=overrides)
     return out
 
 
@@ -52,7 +52,7 @@ def test_a_checkpoint_comes_with_its_chain_and_optimizer_state(folder):
     assert chain == [(6, 4), (4, 2), (2, None)]
     assert any(each["name"].startswith("optimizer.state.") for each in report["tensors"])
     text = tessera("inspect", folder).stdout
-    for words in ("changes since step 4", "export", "EmbeddingBagCollection", "hidden", "[500, "):
+    for words in ("changes since step 4", "export", "EmbeddingBagCollection", "hidden", "[20000, "):
         assert words in text
 
 
