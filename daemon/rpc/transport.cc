@@ -85,7 +85,7 @@ RpcError ConnectionError(const std::string& text, const std::string& where) {
         signs, [&](std::string_view sign) { return text.find(sign) != std::string::npos; });
   };
   const std::string cause = " (" + text + ")";
-  if (says({"CERTIFICATE_VERIFY_FAILED", "certificate verify failed", "Hostname Verification"})) {
+  if (says({"CERTIFICATE_VERIFY_FAILED", "certificate verify failed", "not in peer certificate"})) {
     return {RpcCode::kUnauthenticated,
             "cannot trust the coordinator " + where +
                 ". Its certificate must be current, name that host, and be signed by the "
