@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "serializer/allowed_roots.h"
+#include "serializer/checkpoint_errors.h"
 #include "serializer/manifest.h"
 #include "serializer/part_writer.h"
 
@@ -19,6 +20,9 @@ std::string FileFault(int rank, const std::function<void()>& action) {
     return "";
   } catch (const std::system_error& error) {
     return fmt::format("rank {} {}", rank, error.what());
+  } catch (const DamagedCheckpoint& base) {
+    // The next one finds that too, and is a full one.
+    return base.what();
   }
 }
 
