@@ -129,13 +129,9 @@ def problems_of(case: Case, workers: int, cluster: Cluster) -> list[str]:
             return [traceback.format_exc()]
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workers", type=int, choices=[1, 2, 4], required=True)
-    workers = parser.parse_args().workers
+def run_checks(checks: dict[str, Case], workers: int) -> int:
+    """Prints a line for each, and returns the exit code."""
     torch.set_num_threads(1)
-    checks = checks_for(workers)
-
     failed = []
     with Cluster() as cluster:
         add_workers(cluster, workers)
@@ -149,6 +145,13 @@ def main() -> int:
     summary = f"{len(checks) - len(failed)} of {len(checks)} cases match"
     print(summary + (f"; not: {'; '.join(failed)}" if failed else ""))
     return int(bool(failed))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workers", type=int, choices=[1, 2, 4], required=True)
+    workers = parser.parse_args().workers
+    return run_checks(checks_for(workers), workers)
 
 
 if __name__ == "__main__":

@@ -83,6 +83,11 @@ def _parity(name: str, device: str, workers: int, seconds: int, skip_because: st
     return Step(name, command, seconds, {"TESSERA_TEST_DEVICE": device}, skip_because=skip_because)
 
 
+def _state(name: str, device: str, seconds: int) -> Step:
+    command = [sys.executable, "-m", "deploy.gpu_bundle.check_state", name]
+    return Step(name, command, seconds, {"TESSERA_TEST_DEVICE": device})
+
+
 def _kernel_steps(root: Path, no_gpu: str) -> list[Step]:
     with_torch, tests = root / "libexec" / "with-torch", root / "libexec" / "gpu_test"
     required = {"TESSERA_REQUIRE_GPU": "1"}
@@ -112,6 +117,10 @@ def all_steps(root: Path, device: str, out: Path) -> list[Step]:
         _parity("parity", device, workers=1, seconds=90),
         _parity("two-nccl-ranks", "cuda", workers=2, seconds=90, skip_because=no_gpu),
         _parity("two-by-two", device, workers=4, seconds=90),
+        _state("sharded-dense", device, seconds=60),
+        _state("checkpoints", device, seconds=90),
+        _state("cpu-and-back", device, seconds=60),
+        _state("predict", device, seconds=60),
         _parity("two-gloo-ranks", "cpu", workers=2, seconds=90),
         *_kernel_steps(root, no_gpu),
         _race("mlperf", device, out, 180, no_gpu),

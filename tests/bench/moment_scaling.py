@@ -32,7 +32,8 @@ class Study:
 
 
 def _train(pool: Cluster, job_file: Path, replicas: int, overrides: list[str]) -> Json:
-    overrides = [*overrides, f"parallel.replicas={replicas}", "export.enabled=false"]
+    saving = ["export.enabled=false", "checkpoint.enabled=false"]
+    overrides = [*overrides, f"parallel.replicas={replicas}", *saving]
     with tempfile.TemporaryDirectory(dir=pool.folder) as folder:
         flags = [f"--workers={replicas}", f"--out={folder}/out", "--json"]
         flags += [f"--set={override}" for override in overrides]

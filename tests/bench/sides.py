@@ -83,7 +83,9 @@ def peer_versions(python: Path) -> dict[str, str]:
 
 
 def tessera_spec(job: Job, data: Path, weights: Path | None) -> dict[str, Any]:
-    return job.spec(data, weights, lists_as_text=False) | {"export": {"enabled": False}}
+    """It saves nothing, as the peers do not either."""
+    saving = {section: {"enabled": False} for section in ("export", "checkpoint")}
+    return job.spec(data, weights, lists_as_text=False) | saving
 
 
 def train(setup: Setup, spec: dict[str, Any], folder: Path) -> Peaks:

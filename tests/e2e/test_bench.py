@@ -30,6 +30,32 @@ def test_a_small_race_ends_at_one_loss_and_cleans_up(tmp_path):
     assert not list(scratch.glob("tessera*"))
 
 
+def test_a_small_checkpoint_benchmark_measures_everything_and_cleans_up(tmp_path):
+    scratch, figures = tmp_path / "scratch", tmp_path / "figures.json"
+    scratch.mkdir()
+    options = ["--gigabytes=0.03", "--rounds=1", f"--folder={scratch}", f"--json={figures}"]
+    with Process([sys.executable, "-m", "tests.bench.checkpoint", *options], cwd=ROOT) as bench:
+        assert bench.wait() == 0, bench.stdout + bench.stderr
+    report = json.loads(figures.read_text())
+    (result,) = report["rounds"]
+    assert report["changed_share"] == pytest.approx(0.01, rel=0.15)
+    for name in ("first", "later", "at_stop"):
+        assert result[name]["bytes"] == pytest.approx(30e6, rel=0.01)
+        assert 0 < result[name]["pause_seconds"] <= result[name]["seconds"]
+    assert 0.01 < result["increment"]["bytes"] / 30e6 < 0.03
+    assert result["restore_seconds"] > 0
+    assert not list(scratch.iterdir())
+
+
+def test_sharded_dense_memory_falls_with_a_second_worker():
+    """The layers' weights, gradients and Adam's state take 192 MiB."""
+    options = ["--width=1024", "--layers=12", "--workers", "2"]
+    with Process([sys.executable, "-m", "tests.bench.dense_memory", *options], cwd=ROOT) as bench:
+        assert bench.wait() == 0, bench.stdout + bench.stderr
+        _, replicated, sharded = map(int, bench.stdout.splitlines()[-1].strip("| ").split(" | "))
+    assert sharded < replicated - 48
+
+
 def judged(peer_runs, allowed_bytes=100):
     ours = [Run(seconds, 0.5, [40, 50]) for seconds in (1, 2, 4)]
     sides = {"tessera": Side("", ours), "torchrec": Side("", peer_runs)}

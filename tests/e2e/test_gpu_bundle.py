@@ -124,7 +124,8 @@ def check(bundle, python, out, *options, **variables):
 
 @pytest.mark.timeout(600)
 def test_check_on_the_cpu_skips_only_what_needs_a_gpu(bundle, python, tmp_path):
-    steps = ["parity", "two-gloo-ranks", "bench-weighted"]
+    state_steps = ["sharded-dense", "checkpoints", "cpu-and-back", "predict"]
+    steps = ["parity", *state_steps, "two-gloo-ranks", "bench-weighted"]
     gpu_steps = ["two-nccl-ranks", "kernel-tests", "kernel-bench", "bench-mlperf"]
     code, results = check(bundle, python, tmp_path, "--device=cpu", "--only", *steps, *gpu_steps)
     assert results == dict.fromkeys(steps, "passed") | dict.fromkeys(gpu_steps, "skipped")

@@ -1,0 +1,1 @@
+"""Tessera from Python."""
