@@ -167,8 +167,8 @@ std::optional<Interruption> Attempt::FindInterruption(Uptime now,
 }
 
 std::optional<Interruption> Attempt::FindAbsence(Uptime now, const Deadlines& deadlines) const {
-  const Uptime patience =
-      symptom_ ? std::min(deadlines.reconnect, kWaitForLauncher) : deadlines.reconnect;
+  Uptime patience = std::min(deadlines.reconnect, deadlines.silence);
+  if (symptom_) patience = std::min(patience, kWaitForLauncher);
   for (const Rank& rank : ranks_) {
     if (rank.worker != 0 || !IsRunning(rank)) continue;
     if (rank.was_met && now - rank.heard_at >= patience) {

@@ -91,7 +91,7 @@ v1::Job Coordinator::CreateJob(const v1::CreateJobRequest& request) {
   if (const auto earlier = shell_->Read(vet)) return GetJob(*earlier);
   job = PrepareSubmission(request, jobs_dir_, roots_);
   if (const auto earlier = shell_->Read(vet)) return GetJob(*earlier);
-  PrepareResumption(*job, roots_);
+  InspectFiles(*job, roots_);
   if (request.validate_only()) {
     job->submission.clear_job_id();
     if (request.out_dir().empty()) job->submission.clear_out_dir();

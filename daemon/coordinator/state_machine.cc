@@ -136,9 +136,12 @@ void StateMachine::Handle(const JobRestored& event) {
     Resume(job);
   } else if (job.wishes.cancel()) {
     Conclude(job, v1::Job::CANCELLED);
-  } else {
+  } else if (job.generation() > 0) {
     job.interrupted_at = now_.uptime;
     job.restart_at = now_.uptime + BackoffOf(job);
+  } else if (job.submission.worker_count() == 0 || job.submission.min_worker_count() > 0) {
+    // Its size must not depend on which workers are the first to call again.
+    job.restart_at = now_.uptime + options_.deadlines.reconnect;
   }
 }
 

@@ -116,6 +116,9 @@ void StateMachine::Schedule() {
 WorkerSelection StateMachine::SelectFor(const JobRecord& job, const PoolCensus& census) const {
   if (job.attempt) return {.waiting_for = "the workers of its last attempt."};
   if (job.planning_since) return {.waiting_for = "its plan.", .fits_pool = false};
+  if (now_.uptime < job.restart_at && job.generation() == 0) {
+    return {.waiting_for = "the pool's workers to call the coordinator, which has just started."};
+  }
   if (now_.uptime < job.restart_at) {
     const std::chrono::duration<double> pause = job.restart_at - job.interrupted_at;
     return {.waiting_for = fmt::format("a pause of {:g} seconds before restart {} of {} in a row.",

@@ -86,12 +86,17 @@ v1::JobSpec CheckedSpec(const v1::CreateJobRequest& request, const JobRoots& roo
   CheckMultiple(request.worker_count(), spec, "worker_count");
   CheckMultiple(request.min_worker_count(), spec, "min_worker_count");
   roots.CheckInputs(spec);
+  return spec;
+}
+
+// A job that resumes never reads what it first started from, which may have been cleared away.
+void RequireInputs(v1::JobSpec spec, bool resumes) {
+  if (resumes) spec.clear_init();
   try {
     CheckInputsExist(spec);
   } catch (const SpecError& error) {
     RefuseSpec(Reason::kMissingInput, error);
   }
-  return spec;
 }
 
 // Two ways to write one folder give one string.
@@ -167,7 +172,7 @@ JobSubmitted PrepareSubmission(const v1::CreateJobRequest& request, const fs::pa
   return {submission, {.spec = spec}};
 }
 
-void PrepareResumption(JobSubmitted& job, const JobRoots& roots) {
+void InspectFiles(JobSubmitted& job, const JobRoots& roots) {
   std::optional<FoundCheckpoint> found;
   try {
     found = NewestCheckpoint(job.submission.out_dir(), roots);
@@ -176,6 +181,7 @@ void PrepareResumption(JobSubmitted& job, const JobRoots& roots) {
   } catch (const std::system_error& error) {
     RefuseFolder(error);
   }
+  RequireInputs(*job.bulk.spec, found.has_value());
   if (!found) return;
 
   const v1::TrainingRecord& saved = found->manifest.training();

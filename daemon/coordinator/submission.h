@@ -12,14 +12,14 @@ namespace tessera {
 // Equal for two requests that ask for the same job.
 uint64_t HashOf(const v1::CreateJobRequest& request);
 
-// Checks a request against the job rules and this host's files, and gives it an id and a folder,
-// by default in `jobs_dir`. Writes nothing. Throws Refusal.
+// Checks a request against the job rules and the roots, and gives it an id and a folder, by default
+// in `jobs_dir`. Writes nothing. Throws Refusal.
 JobSubmitted PrepareSubmission(const v1::CreateJobRequest& request,
                                const std::filesystem::path& jobs_dir, const JobRoots& roots);
 
-// Looks at the newest checkpoint in the job's folder, if any, and gives the job that checkpoint's
-// plan if it was made from the same inputs. Throws Refusal if the job cannot go on from it.
-void PrepareResumption(JobSubmitted& job, const JobRoots& roots);
+// Throws Refusal if an input is missing, or the job cannot go on from the newest checkpoint in its
+// folder. Gives the job that checkpoint's plan, if that was made from the same inputs.
+void InspectFiles(JobSubmitted& job, const JobRoots& roots);
 
 // Throws Refusal.
 void MakeJobFolder(const stored::Submission& submission);

@@ -3,10 +3,11 @@
 import base64
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
-from tests.e2e.cluster import Process
+from tests.e2e.cluster import Process, wait_until
 
 JOBS = "tessera.v1.JobService"
 
@@ -105,6 +106,7 @@ def test_refusals(cluster, spec):
     for method, request, reason, field in [
         ("CreateJob", {}, "INVALID_REQUEST", "spec"),
         ("CreateJob", {"spec": spec}, "INVALID_SPEC", "features[1].embedding.rows"),
+        ("WaitOperation", {"name": "x", "timeout": "-1s"}, "INVALID_REQUEST", "timeout"),
         ("ListJobs", {"page_size": -1}, "INVALID_REQUEST", "page_size"),
         ("ListWorkers", {"page_token": "made up"}, "INVALID_REQUEST", "page_token"),
     ]:
@@ -124,3 +126,30 @@ def test_a_job_made_by_hand_trains(cluster, spec, tmp_path):
     assert (saved["state"], saved["step"], saved["samples"]) == ("SUCCEEDED", 4, 32), saved["error"]
     (worker,) = call(cluster, f"{JOBS}/ListWorkers")["workers"]
     assert saved["workers"][0]["pid"] == worker["pid"]
+
+
+def test_a_checkpoint_is_an_operation_that_outlives_the_coordinator(cluster, spec, tmp_path):
+    failed_precondition = 9
+    out = tmp_path / "out"
+    spec["train"]["epochs"] = 10**8
+    job_id = call(cluster, f"{JOBS}/CreateJob", spec=spec, out_dir=str(out))["id"]
+    refused = refusal(cluster, f"{JOBS}/CheckpointJob", id=job_id)
+    assert refused == (failed_precondition, error_info("JOB_NOT_STARTED"))
+
+    cluster.add_launcher(1)
+    step = cluster.wait_for_step(job_id)["step"]
+    name = call(cluster, f"{JOBS}/CheckpointJob", id=job_id, request_id="once")["name"]
+    cluster.kill_server()
+    cluster.start_server()
+    wait_until(lambda: call(cluster, f"{JOBS}/WaitOperation", name=name).get("done"), "its result")
+    operation = call(cluster, f"{JOBS}/GetOperation", name=name)
+    assert int(operation["checkpoint"]["step"]) >= step
+    assert (Path(operation["checkpoint"]["path"]) / "manifest.json").exists()
+    assert call(cluster, f"{JOBS}/CheckpointJob", id=job_id, request_id="once") == operation
+    assert call(cluster, f"{JOBS}/ListOperations", job_id=job_id) == {"operations": [operation]}
+
+    call(cluster, f"{JOBS}/CancelJob", id=job_id)
+    assert cluster.wait_for_end(job_id)["restarts"] == 0
+    spec["features"][1]["embedding"]["rows"] = 8
+    refused = refusal(cluster, f"{JOBS}/CreateJob", spec=spec, out_dir=str(out))
+    assert refused == (failed_precondition, error_info("NOT_RESUMABLE", "out_dir"))

@@ -1,13 +1,12 @@
+// The queue, a job's end, sync schedules and memory.
 #include "daemon/coordinator/state_machine.h"
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
-#include <map>
-#include <optional>
-#include <set>
 
-#include "daemon/coordinator/refusal.h"
-#include "tests/daemon/coordinator/sample_events.h"
+#include "daemon/coordinator/planning.h"
+#include "daemon/coordinator/requests.h"
+#include "tests/daemon/coordinator/test_cluster.h"
 
 namespace tessera {
 namespace {
@@ -18,133 +17,34 @@ using Status = v1::AttemptStatus;
 using Reason = Refusal::Reason;
 using namespace std::chrono_literals;
 
-// A state machine, with workers that answer their orders at once. A worker's id is its pid.
-class Cluster {
- public:
-  void Apply(const Event& event) {
-    for (const Effect& effect : machine_.Apply(event, {.uptime = now_})) {
-      if (const auto* send = std::get_if<SendOrders>(&effect)) orders[send->worker] = send->orders;
-      if (const auto* dismiss = std::get_if<DismissWorker>(&effect)) orders.erase(dismiss->worker);
-      if (const auto* save = std::get_if<SaveJob>(&effect)) unsaved.push_back(save->job);
-    }
-    if (saves_at_once && !unsaved.empty()) {
-      const std::string id = unsaved.back().id();
-      unsaved.pop_back();
-      Apply(JobSaved{id});
-    }
-  }
-
-  std::optional<Reason> RefusalOf(const Event& event) {
-    try {
-      Apply(event);
-      return std::nullopt;
-    } catch (const Refusal& refusal) {
-      return refusal.reason();
-    }
-  }
-
-  void Join(const v1::WorkerIdentity& identity) {
-    Apply(WorkerJoined{identity.pid(), identity});
-    Heartbeat(identity.pid());
-  }
-
-  void JoinWorkers(int count) {
-    for (int pid = 1; pid <= count; ++pid)
-      Join(SampleIdentity("a", pid));
-  }
-
-  void Heartbeat(WorkerId worker) {
-    v1::WorkerStatus status;
-    status.set_orders_revision(orders.at(worker).revision());
-    if (orders.at(worker).action() == v1::WorkerOrders::IDLE) {
-      status.set_store_address("store:" + std::to_string(worker));
-      if (memory) *status.add_memories() = *memory;
-    }
-    Apply(WorkerReported{worker, status});
-  }
-
-  void Report(WorkerId worker, Status::State state, int step, const std::string& error = "",
-              int generation = 1) {
-    v1::WorkerStatus status;
-    status.set_orders_revision(orders.at(worker).revision());
-    Status& attempt = *status.mutable_attempt();
-    attempt.set_job_id(orders.at(worker).assignment().job_id());
-    attempt.set_generation(generation);
-    attempt.set_state(state);
-    attempt.set_error(error);
-    attempt.mutable_progress()->set_step(step);
-    Apply(WorkerReported{worker, status});
-  }
-
+struct Cluster : TestCluster {
   void ReportSyncs(WorkerId worker, const v1::SyncProgress& sync) {
-    v1::WorkerStatus status;
-    status.set_orders_revision(orders.at(worker).revision());
-    Status& attempt = *status.mutable_attempt();
-    attempt.set_job_id(orders.at(worker).assignment().job_id());
-    attempt.set_generation(1);
-    attempt.set_state(Status::RUNNING);
-    *attempt.mutable_progress()->mutable_sync() = sync;
+    v1::WorkerStatus status = StatusOf(worker, Status::RUNNING, 0);
+    *status.mutable_attempt()->mutable_progress()->mutable_sync() = sync;
     Apply(WorkerReported{worker, status});
   }
 
-  void ShareMemory(int64_t free_gibibytes) {
-    memory.emplace();
-    memory->set_id("shared");
-    memory->set_name("the memory");
-    memory->set_total_bytes(int64_t{16} << 30);
-    memory->set_free_bytes(free_gibibytes << 30);
+  void Adopt(WorkerId worker, int64_t since_batch) {
+    v1::SyncProgress adopted;
+    *adopted.mutable_schedule() = orders.at(worker).sync_schedule();
+    adopted.set_schedule_since_batch(since_batch);
+    ReportSyncs(worker, adopted);
   }
 
-  void Pass(Uptime time, const std::set<WorkerId>& silent = {}) {
-    now_ += time;
-    for (const auto& [worker, unused] : std::map(orders)) {
-      if (!silent.contains(worker)) Heartbeat(worker);
-    }
-    Apply(Tick{});
+  std::optional<Reason> RefusalToAdmit(WorkerId worker, const v1::WorkerIdentity& identity) {
+    return RefusalOf([&] { Apply(WorkerJoined{worker, identity}); });
   }
-
-  v1::Job Job(const std::string& id) const { return Describe(machine_.job(id)); }
-
-  std::vector<int> PidsOf(const std::string& id) const {
-    const v1::Job job = Job(id);
-    std::vector<int> pids;
-    for (const v1::JobWorker& worker : job.workers())
-      pids.push_back(worker.pid());
-    return pids;
-  }
-
-  std::map<WorkerId, v1::WorkerOrders> orders;  // The latest, for each worker in the pool.
-  std::vector<v1::Job> unsaved;
-  bool saves_at_once = true;
-  std::optional<v1::MemoryReport> memory;  // What every idle worker reports.
-
- private:
-  StateMachine machine_{kTestVersion, Deadlines{}};
-  Uptime now_{};
 };
 
-// One of a launch with two workers on each node.
-v1::WorkerIdentity Launched(const std::string& launcher, int pid, int rank, int world_size) {
-  v1::WorkerIdentity identity = SampleIdentity(launcher, pid);
-  v1::Launch& launch = *identity.mutable_launch();
-  launch.set_rendezvous("none@127.0.0.1:29500");
-  launch.set_rank(rank);
-  launch.set_local_rank(rank % 2);
-  launch.set_group_rank(rank / 2);
-  launch.set_world_size(world_size);
-  launch.set_local_world_size(2);
-  return identity;
-}
-
 TEST_CASE_METHOD(Cluster, "a job for the whole pool waits for the launch and follows its order") {
-  Apply(SampleSubmission("j", 0));
+  Submit(SampleSubmission("j", 0));
   CHECK_THAT(Job("j").waiting_for(), ContainsSubstring("the pool is empty"));
-  Join(Launched("a", 13, 3, 4));
-  Join(Launched("b", 10, 0, 4));
-  Join(Launched("a", 12, 2, 4));
+  Join(LaunchedIdentity("a", 13, 3, 4));
+  Join(LaunchedIdentity("b", 10, 0, 4));
+  Join(LaunchedIdentity("a", 12, 2, 4));
   Pass(1h);
   CHECK_THAT(Job("j").waiting_for(), ContainsSubstring("3 of its 4 workers"));
-  Join(Launched("b", 11, 1, 4));
+  Join(LaunchedIdentity("b", 11, 1, 4));
 
   CHECK(PidsOf("j") == std::vector{10, 11, 12, 13});
   CHECK(Job("j").waiting_for().empty());
@@ -156,10 +56,10 @@ TEST_CASE_METHOD(Cluster, "a job for the whole pool waits for the launch and fol
 }
 
 TEST_CASE_METHOD(Cluster, "a launch that lost a worker is waited for only briefly") {
-  Join(Launched("a", 1, 0, 2));
-  Join(Launched("a", 2, 1, 2));
+  Join(LaunchedIdentity("a", 1, 0, 2));
+  Join(LaunchedIdentity("a", 2, 1, 2));
   Apply(WorkerDisconnected{2});
-  Apply(SampleSubmission("j", 0));
+  Submit(SampleSubmission("j", 0));
   Pass(Deadlines{}.rejoin - 1ms);
   CHECK(Job("j").state() == v1::Job::PENDING);
   Pass(1ms);
@@ -168,16 +68,16 @@ TEST_CASE_METHOD(Cluster, "a launch that lost a worker is waited for only briefl
 
 TEST_CASE_METHOD(Cluster, "jobs share the pool in order, but an oversized one lets others pass") {
   JoinWorkers(3);
-  Apply(SampleSubmission("oversized", 4));
-  Apply(SampleSubmission("first", 2));
-  Apply(SampleSubmission("second", 2));
-  Apply(SampleSubmission("third", 1));
+  Submit(SampleSubmission("oversized", 4));
+  Submit(SampleSubmission("first", 2));
+  Submit(SampleSubmission("second", 2));
+  Submit(SampleSubmission("third", 1));
   CHECK_THAT(Job("oversized").waiting_for(), ContainsSubstring("the pool has 3 on CPUs"));
   CHECK(Job("first").state() == v1::Job::RUNNING);
   CHECK_THAT(Job("second").waiting_for(), ContainsSubstring("2 workers to be idle"));
   CHECK_THAT(Job("third").waiting_for(), ContainsSubstring("job second"));
 
-  Apply(CancelRequested{"second"});
+  Cancel("second");
   CHECK(Job("second").state() == v1::Job::CANCELLED);
   CHECK(PidsOf("third") == std::vector{3});
 }
@@ -186,7 +86,7 @@ TEST_CASE_METHOD(Cluster, "a job takes the smallest host that holds it") {
   JoinWorkers(3);
   Join(SampleIdentity("b", 4));
   Join(SampleIdentity("b", 5));
-  Apply(SampleSubmission("j", 2));
+  Submit(SampleSubmission("j", 2));
   CHECK(PidsOf("j") == std::vector{4, 5});
 }
 
@@ -195,39 +95,46 @@ TEST_CASE_METHOD(Cluster, "a job has one kind of device, GPUs for choice") {
   v1::WorkerIdentity gpu = SampleIdentity("a", 3);
   gpu.mutable_device()->set_kind(v1::Device::CUDA);
   Join(gpu);
-  Apply(SampleSubmission("three", 3));
-  Apply(SampleSubmission("all", 0));
-  Apply(SampleSubmission("two", 2));
+  Submit(SampleSubmission("three", 3));
+  Submit(SampleSubmission("all", 0));
+  Submit(SampleSubmission("two", 2));
   CHECK(Job("three").state() == v1::Job::PENDING);
   CHECK(PidsOf("all") == std::vector{3});
   CHECK(PidsOf("two") == std::vector{1, 2});
 }
 
 TEST_CASE_METHOD(Cluster, "a job's end shows, and frees its folder, only once it is saved") {
-  saves_at_once = false;
+  holds_saves = true;
   JoinWorkers(2);
-  Apply(SampleSubmission("j", 2));
+  Submit(SampleSubmission("j", 2));
   Report(1, Status::FINISHED, 9);
-  CHECK(unsaved.empty());
   Apply(WorkerDisconnected{1});
   Report(2, Status::FINISHED, 9);
-  REQUIRE(unsaved.size() == 1);
-  CHECK(unsaved[0].state() == v1::Job::SUCCEEDED);
   CHECK(Job("j").state() == v1::Job::RUNNING);
   JobSubmitted next = SampleSubmission("next", 1);
-  next.out_dir = "/out/j";
-  CHECK(RefusalOf(next) == Reason::kOutDirInUse);
+  next.submission.set_out_dir("/out/j");
+  CHECK(RefusalOf([&] { Submit(next); }) == Reason::kOutDirInUse);
 
+  holds_saves = false;
   SECTION("saved") {
-    Apply(JobSaved{"j"});
-    CHECK(Job("j").SerializeAsString() == unsaved[0].SerializeAsString());
-    Apply(next);
+    CatchUp();
+    CHECK(Job("j").state() == v1::Job::SUCCEEDED);
+    CHECK(Job("j").SerializeAsString() == job_files.at("j").SerializeAsString());
+    CHECK(!machine().job("j").bulk.spec);
+    CHECK(!machine().job("j").bulk.plan);
+    Submit(next);
     CHECK(Job("next").state() == v1::Job::PENDING);
     Heartbeat(2);
     CHECK(Job("next").state() == v1::Job::RUNNING);
   }
+  SECTION("saved by the next coordinator") {
+    CrashCoordinator();
+    CHECK(job_files.at("j").state() == v1::Job::SUCCEEDED);
+    CHECK(Job("j").SerializeAsString() == job_files.at("j").SerializeAsString());
+  }
   SECTION("not saved") {
-    Apply(JobSaved{"j", "disk full"});
+    save_error = "disk full";
+    CatchUp();
     CHECK(Job("j").state() == v1::Job::FAILED);
     CHECK(Job("j").error() == "disk full");
   }
@@ -235,7 +142,7 @@ TEST_CASE_METHOD(Cluster, "a job's end shows, and frees its folder, only once it
 
 TEST_CASE_METHOD(Cluster, "a failure names its root cause") {
   JoinWorkers(3);
-  Apply(SampleSubmission("j", 3));
+  Submit(SampleSubmission("j", 3));
   Report(2, Status::RUNNING, 6);
   Report(1, Status::PEER_FAILED, 7, "connection reset");
   Report(3, Status::PEER_FAILED, 7, "connection closed");
@@ -249,6 +156,7 @@ TEST_CASE_METHOD(Cluster, "a failure names its root cause") {
   }
   SECTION("a death") {
     Apply(WorkerDisconnected{2});
+    Pass(1s);
     CHECK_THAT(Job("j").error(), StartsWith(culprit + "died"));
   }
   SECTION("a rank that never notices") {
@@ -257,27 +165,17 @@ TEST_CASE_METHOD(Cluster, "a failure names its root cause") {
   }
   SECTION("none, if all blame each other") {
     Report(2, Status::PEER_FAILED, 6, "timed out");
-    CHECK(Job("j").error() ==
-          "rank 0 (host a, pid 1, last step 7) lost its peers: connection reset");
+    CHECK_THAT(Job("j").error(),
+               StartsWith("rank 0 (host a, pid 1, last step 7) lost its peers: connection reset"));
   }
   CHECK(Job("j").state() == v1::Job::FAILED);
   CHECK(orders.at(1).action() == v1::WorkerOrders::IDLE);
 }
 
-TEST_CASE_METHOD(Cluster, "a silent worker is dismissed and fails its job") {
-  JoinWorkers(2);
-  Apply(SampleSubmission("j", 2));
-  Pass(Deadlines{}.silence - 1ms, {2});
-  CHECK(Job("j").state() == v1::Job::RUNNING);
-  Pass(1ms, {2});
-  CHECK(Job("j").error() == "rank 1 (host a, pid 2, last step 0) did not answer for 15 seconds");
-  CHECK(!orders.contains(2));
-}
-
 TEST_CASE_METHOD(Cluster, "a cancel waits for the ranks, but not for ever") {
   JoinWorkers(2);
-  Apply(SampleSubmission("j", 2));
-  Apply(CancelRequested{"j"});
+  Submit(SampleSubmission("j", 2));
+  Cancel("j");
   CHECK(orders.at(2).action() == v1::WorkerOrders::STOP);
   v1::Job::State expected = v1::Job::CANCELLED;
   SECTION("they stop") {
@@ -287,12 +185,22 @@ TEST_CASE_METHOD(Cluster, "a cancel waits for the ranks, but not for ever") {
   }
   SECTION("they are stuck") {
     Pass(Deadlines{}.stop - 1ms);
-    Apply(CancelRequested{"j"});
+    Cancel("j");
     CHECK(Job("j").state() == v1::Job::RUNNING);
     Pass(1ms);
   }
   SECTION("one dies") {
-    Apply(WorkerDisconnected{1});
+    Kill(1);
+  }
+  SECTION("they write a long checkpoint, and then it stalls") {
+    v1::WorkerStatus status = StatusOf(1, Status::RUNNING, 4);
+    status.mutable_attempt()->mutable_progress()->set_phase(v1::Progress::CHECKPOINTING);
+    Apply(WorkerReported{1, status});
+    Pass(10 * Deadlines{}.stop);
+    CHECK(Job("j").state() == v1::Job::RUNNING);
+    status.mutable_attempt()->set_stalled_seconds(20);
+    Apply(WorkerReported{1, status});
+    Pass(1ms);
   }
   SECTION("they were done anyway") {
     Report(1, Status::FINISHED, 4);
@@ -305,11 +213,13 @@ TEST_CASE_METHOD(Cluster, "a cancel waits for the ranks, but not for ever") {
 
 TEST_CASE_METHOD(Cluster, "late reports and those of another generation change nothing") {
   JoinWorkers(2);
-  Apply(SampleSubmission("j", 2));
+  Submit(SampleSubmission("j", 2));
   Report(2, Status::RUNNING, 5);
   Report(1, Status::RUNNING, 4);
   Report(2, Status::RUNNING, 3);
-  Report(1, Status::FAILED, 9, "old news", /*generation=*/0);
+  v1::WorkerStatus old_news = StatusOf(1, Status::FAILED, 9);
+  old_news.mutable_attempt()->set_generation(0);
+  Apply(WorkerReported{1, old_news});
   CHECK(Job("j").state() == v1::Job::RUNNING);
   CHECK(Job("j").step() == 5);
   CHECK(Job("j").workers(0).step() == 4);
@@ -318,47 +228,111 @@ TEST_CASE_METHOD(Cluster, "late reports and those of another generation change n
 TEST_CASE_METHOD(Cluster, "a worker must have the version, and a rank of its own") {
   v1::WorkerIdentity outdated = SampleIdentity("a", 9);
   outdated.set_version("0.9");
-  CHECK(RefusalOf(WorkerJoined{9, outdated}) == Reason::kVersionMismatch);
-  CHECK(RefusalOf(WorkerJoined{9, SampleIdentity("", 9)}) == Reason::kInvalidRequest);
+  CHECK(RefusalToAdmit(9, outdated) == Reason::kVersionMismatch);
+  CHECK(RefusalToAdmit(9, SampleIdentity("", 9)) == Reason::kInvalidRequest);
 
-  Join(Launched("a", 1, 0, 2));
-  CHECK(RefusalOf(WorkerJoined{2, Launched("a", 2, 0, 2)}) == Reason::kRankTaken);
-  CHECK(!RefusalOf(WorkerJoined{3, Launched("another one-node launch", 3, 0, 2)}));
-  Join(Launched("node 0", 4, 0, 4));
-  CHECK(RefusalOf(WorkerJoined{5, Launched("also node 0", 5, 0, 4)}) == Reason::kRankTaken);
+  Join(LaunchedIdentity("a", 1, 0, 2));
+  CHECK(RefusalToAdmit(2, LaunchedIdentity("a", 2, 0, 2)) == Reason::kRankTaken);
+  CHECK(!RefusalToAdmit(3, LaunchedIdentity("another one-node launch", 3, 0, 2)));
+  Join(LaunchedIdentity("node 0", 4, 0, 4));
+  CHECK(RefusalToAdmit(5, LaunchedIdentity("also node 0", 5, 0, 4)) == Reason::kRankTaken);
 
-  CHECK(!RefusalOf(WorkerJoined{6, Launched("a", 1, 0, 2)}));
+  CHECK(!RefusalToAdmit(6, LaunchedIdentity("a", 1, 0, 2)));
   CHECK(!orders.contains(1));
   CHECK(orders.contains(6));
+
+  Pass(Deadlines{}.reconnect, /*silent=*/{6});
+  CHECK(!RefusalToAdmit(7, LaunchedIdentity("a", 7, 0, 2)));
+  CHECK(!orders.contains(6));
 }
 
-TEST_CASE_METHOD(Cluster, "a repeated request acts once") {
+TEST_CASE_METHOD(Cluster, "a request's id is remembered, also by the next coordinator") {
   JobSubmitted request = SampleSubmission("j", 1);
-  request.request_id = "r";
-  Apply(request);
-  request.job_id = "again";
-  Apply(request);
-  CHECK_THROWS_AS(Job("again"), Refusal);
-  request.request_hash = 1;
-  CHECK(RefusalOf(request) == Reason::kRequestIdReused);
+  request.submission.set_request_id("r");
+  Submit(request);
+  CrashCoordinator();
+  CHECK(FindEarlierJob(machine(), "r", 0)->id() == "j");
+  CHECK(FindEarlierJob(machine(), "", 0) == nullptr);
+  CHECK(RefusalOf([&] { FindEarlierJob(machine(), "r", 1); }) == Reason::kRequestIdReused);
 }
 
-TEST_CASE_METHOD(Cluster, "a shutdown ends every job and takes no more") {
+TEST_CASE_METHOD(Cluster, "the queue has a limit, which a cancel makes room under") {
+  JobSubmitted job = SampleSubmission("", 1);
+  for (size_t index = 0; index < kMostLiveJobs; ++index) {
+    job.submission.set_job_id(std::to_string(index));
+    job.submission.set_out_dir(std::to_string(index));
+    Apply(job);
+  }
+  CHECK(RefusalOf([&] { Submit(SampleSubmission("j", 1)); }) == Reason::kLimitReached);
+  Cancel("7");
+  Submit(SampleSubmission("j", 1));
   JoinWorkers(1);
-  Apply(SampleSubmission("cancelled", 1));
-  Apply(SampleSubmission("pending", 1));
-  Apply(CancelRequested{"cancelled"});
-  Apply(ShutdownRequested{});
-  CHECK(Job("cancelled").state() == v1::Job::CANCELLED);
-  CHECK(Job("pending").error() == "the coordinator was shut down");
-  CHECK(orders.empty());
-  CHECK(RefusalOf(SampleSubmission("late", 1)) == Reason::kShuttingDown);
+  Pass(1ms);
+  CHECK(Job("0").state() == v1::Job::RUNNING);
+}
+
+TEST_CASE("a shutdown takes no more jobs, and ends only those of a private coordinator") {
+  for (const bool is_private : {false, true}) {
+    TestCluster cluster(is_private);
+    cluster.JoinWorkers(1);
+    cluster.Submit(SampleSubmission("cancelled", 1));
+    cluster.Submit(SampleSubmission("pending", 1));
+    cluster.Cancel("cancelled");
+    cluster.Apply(ShutdownRequested{"time is up"});
+    cluster.Pass(1h);
+    CHECK(cluster.machine().IsSettled());
+    CHECK(cluster.Job("cancelled").state() == (is_private ? v1::Job::CANCELLED : v1::Job::RUNNING));
+    CHECK(cluster.Job("pending").error() == (is_private ? "time is up" : ""));
+    CHECK(cluster.orders.empty());
+    CHECK(cluster.RefusalOf([&] { cluster.Submit(SampleSubmission("late", 1)); }) ==
+          Reason::kShuttingDown);
+  }
+}
+
+TEST_CASE_METHOD(Cluster, "a job whose planning hangs holds up no other, and not for ever") {
+  JoinWorkers(2);
+  holds_plans = true;
+  Submit(SampleSubmission("stuck", 1));
+  Submit(SampleSubmission("j", 1));
+  CHECK(machine().job("j").planning_since);
+  Cancel("j");
+  CHECK(Job("j").state() == v1::Job::CANCELLED);
+  Pass(Deadlines{}.plan);
+  CHECK_THAT(Job("stuck").error(), ContainsSubstring("within 300 seconds"));
+  holds_plans = false;
+  Submit(SampleSubmission("next", 2));
+  CHECK(PidsOf("next") == std::vector{1, 2});
+}
+
+TEST_CASE_METHOD(Cluster, "a worker on loopback is moved when the pool spans machines") {
+  v1::WorkerIdentity local = SampleIdentity("a", 1);
+  local.set_address("127.0.0.1");
+  Join(local);
+  CHECK(orders.at(1).peer_address().empty());
+  v1::WorkerIdentity remote = SampleIdentity("b", 2);
+  remote.set_address("192.0.2.2");
+  Join(remote);
+  CHECK(orders.at(1).peer_address() == "192.0.2.2");
+  Submit(SampleSubmission("j", 2));
+
+  v1::WorkerStatus status;
+  status.set_orders_revision(orders.at(1).revision());
+  status.set_store_address("192.0.2.1:7");
+  SECTION("it moves") {
+    status.set_address("192.0.2.1");
+    Apply(WorkerReported{1, status});
+    CHECK(orders.at(2).assignment().store_address() == "192.0.2.1:7");
+  }
+  SECTION("it was told to stay") {
+    Heartbeat(1);
+    CHECK_THAT(Job("j").error(), ContainsSubstring("--local-addr"));
+  }
 }
 
 TEST_CASE_METHOD(Cluster, "a job for the whole pool takes the largest multiple of its replicas") {
   JoinWorkers(5);
-  Apply(SampleSubmission("too wide", 0, /*replicas=*/6));
-  Apply(SampleSubmission("j", 0, /*replicas=*/2));
+  Submit(SampleSubmission("too wide", 0, SampleSpec(/*replicas=*/6)));
+  Submit(SampleSubmission("j", 0, SampleSpec(/*replicas=*/2)));
   CHECK_THAT(Job("too wide").waiting_for(), StartsWith("6 workers"));
   CHECK(PidsOf("j").size() == 4);
   CHECK(Job("j").plan().features_size() == 1);
@@ -367,46 +341,71 @@ TEST_CASE_METHOD(Cluster, "a job for the whole pool takes the largest multiple o
 }
 
 TEST_CASE_METHOD(Cluster, "a sync schedule stands in the orders, and rises with each change") {
-  Apply(SampleSubmission("j", 2, /*replicas=*/2));
-  Apply(SyncIntervalRequested{"j", 5});
+  Submit(SampleSubmission("j", 2, SampleSpec(/*replicas=*/2)));
+  SetSyncInterval("j", 5);
   CHECK(Job("j").sync().interval_batches() == 5);
   JoinWorkers(2);
   CHECK(orders.at(2).sync_schedule().revision() == 1);
   CHECK(orders.at(2).sync_schedule().interval_batches() == 5);
 
-  Apply(SyncIntervalRequested{"j", 0});
-  Apply(SyncIntervalRequested{"j", 0});
-  CHECK(orders.at(1).sync_schedule().revision() == 2);
+  SetSyncInterval("j", 0);
+  SetSyncInterval("j", 0);
   CHECK(Job("j").sync().requested().revision() == 2);
   CHECK(Job("j").sync().interval_batches() == 5);
+  CHECK(orders.at(1).sync_schedule().revision() == 1);
+  Adopt(1, 0);
+  CHECK(orders.at(1).sync_schedule().revision() == 2);
 
-  v1::SyncProgress adopted;
-  *adopted.mutable_schedule() = orders.at(1).sync_schedule();
-  adopted.set_schedule_since_batch(17);
-  ReportSyncs(1, adopted);
+  Adopt(1, 17);
   CHECK(Job("j").sync().revision() == 2);
   CHECK(Job("j").sync().interval_batches() == 0);
   CHECK(Job("j").sync().schedule_since_batch() == 17);
 }
 
+TEST_CASE_METHOD(Cluster, "adopted schedules reach later generations, through a crash") {
+  v1::JobSpec spec = SampleSpec(/*replicas=*/2);
+  spec.mutable_restart()->set_max_restarts(9);
+  JoinWorkers(2);
+  Submit(SampleSubmission("j", 2, spec));
+  const auto restart = [&] {
+    Report(1, Status::PEER_FAILED, 0);
+    Report(2, Status::PEER_FAILED, 0);
+    Pass(1ms);
+    std::vector<int64_t> batches;
+    for (const v1::SyncChange& change : orders.at(2).assignment().sync_changes())
+      batches.push_back(change.since_batch());
+    return batches;
+  };
+  for (const int batch : {10, 20}) {
+    SetSyncInterval("j", batch);
+    Adopt(1, batch);
+  }
+  CrashCoordinator();
+  JoinWorkers(2);
+  CHECK(restart() == std::vector<int64_t>{10, 20});
+  SetSyncInterval("j", 3);
+  Adopt(2, 15);
+  CHECK(restart() == std::vector<int64_t>{10, 15});
+}
+
 TEST_CASE_METHOD(Cluster, "a sync request does nothing with one replica, or is refused") {
   JoinWorkers(1);
-  Apply(SampleSubmission("j", 1));
+  Submit(SampleSubmission("j", 1));
   const int64_t revision = orders.at(1).revision();
-  Apply(SyncIntervalRequested{"j", 4});
+  SetSyncInterval("j", 4);
   CHECK(orders.at(1).revision() == revision);
   CHECK(Job("j").sync().interval_batches() == 0);
-  CHECK(RefusalOf(SyncIntervalRequested{"j", -1}) == Reason::kInvalidRequest);
-  CHECK(RefusalOf(SyncIntervalRequested{"other", 1}) == Reason::kJobNotFound);
+  CHECK(RefusalOf([&] { SetSyncInterval("j", -1); }) == Reason::kInvalidRequest);
+  CHECK(RefusalOf([&] { SetSyncInterval("other", 1); }) == Reason::kJobNotFound);
   Report(1, Status::FINISHED, 1);
-  CHECK(RefusalOf(SyncIntervalRequested{"j", 1}) == Reason::kJobEnded);
+  CHECK(RefusalOf([&] { SetSyncInterval("j", 1); }) == Reason::kJobEnded);
 }
 
 TEST_CASE_METHOD(Cluster, "the ranks' syncs are combined") {
   JoinWorkers(4);
-  JobSubmitted submission = SampleSubmission("j", 4, /*replicas=*/2);
-  submission.spec.mutable_parallel()->set_replica_layout(v1::ParallelSpec::INTERLEAVED);
-  Apply(submission);
+  v1::JobSpec spec = SampleSpec(/*replicas=*/2);
+  spec.mutable_parallel()->set_replica_layout(v1::ParallelSpec::INTERLEAVED);
+  Submit(SampleSubmission("j", 4, spec));
   for (int rank = 0; rank < 4; ++rank) {
     v1::SyncProgress sync;
     sync.set_syncs(3);
@@ -425,34 +424,52 @@ TEST_CASE_METHOD(Cluster, "the ranks' syncs are combined") {
   CHECK(sync.drift() == 0.25);
 }
 
-JobSubmitted WithGibibytes(const std::string& job_id, int worker_count, int64_t gibibytes) {
-  JobSubmitted submission = SampleSubmission(job_id, worker_count);
-  v1::EmbeddingSpec& table = *submission.spec.mutable_features(0)->mutable_embedding();
+v1::JobSpec SpecOfGibibytes(int64_t gibibytes, int replicas = 1) {
+  v1::JobSpec spec = SampleSpec(replicas);
+  v1::EmbeddingSpec& table = *spec.mutable_features(0)->mutable_embedding();
   table.set_dtype(v1::EmbeddingSpec::FP32);
   table.set_rows(gibibytes << 25);
-  return submission;
+  return spec;
+}
+
+JobSubmitted WithGibibytes(const std::string& job_id, int worker_count, int64_t gibibytes) {
+  return SampleSubmission(job_id, worker_count, SpecOfGibibytes(gibibytes));
+}
+
+TEST_CASE_METHOD(Cluster, "a longer sync interval is checked against the job's memory") {
+  ShareMemory(15);
+  JoinWorkers(2);
+  v1::JobSpec spec = SpecOfGibibytes(6, /*replicas=*/2);
+  spec.mutable_train()->set_batch_size(4096);
+  spec.mutable_train()->set_max_steps(10'000'000);
+  Submit(SampleSubmission("j", 2, spec));
+  REQUIRE(Job("j").state() == v1::Job::RUNNING);
+  CrashCoordinator();
+  CHECK(WhyIntervalDoesNotFit(machine().job("j").bulk, {}, 2).empty());
+  CHECK_THAT(WhyIntervalDoesNotFit(machine().job("j").bulk, {}, 1'000'000),
+             ContainsSubstring("the memory on a"));
 }
 
 TEST_CASE_METHOD(Cluster, "a job that its workers' shared memory cannot hold never starts") {
   ShareMemory(8);
   JoinWorkers(2);
-  Apply(WithGibibytes("large", 2, 10));
+  Submit(WithGibibytes("large", 2, 10));
   CHECK(Job("large").state() == v1::Job::FAILED);
   CHECK_THAT(Job("large").error(), StartsWith("table \"item\" needs 10.0 GiB"));
   CHECK_THAT(Job("large").error(), ContainsSubstring("the memory on a, which has 8.0 GiB free"));
   CHECK(orders.at(1).action() == v1::WorkerOrders::IDLE);
-  Apply(WithGibibytes("smaller", 2, 7));
+  Submit(WithGibibytes("smaller", 2, 7));
   CHECK(Job("smaller").state() == v1::Job::RUNNING);
 }
 
 TEST_CASE_METHOD(Cluster, "a job waits for memory that another job holds") {
   ShareMemory(15);
   JoinWorkers(2);
-  Apply(WithGibibytes("first", 1, 10));
+  Submit(WithGibibytes("first", 1, 10));
   ShareMemory(5);
   Pass(1s);
-  Apply(WithGibibytes("hopeless", 1, 20));
-  Apply(WithGibibytes("second", 1, 10));
+  Submit(WithGibibytes("hopeless", 1, 20));
+  Submit(WithGibibytes("second", 1, 10));
   Pass(3s);
   CHECK(Job("hopeless").state() == v1::Job::FAILED);
   CHECK_THAT(Job("second").waiting_for(), StartsWith("memory"));

@@ -26,6 +26,7 @@ constexpr char kSpec[] = R"pb(
     }
   }
   train { batch_size: 8 }
+  restart { max_restarts: 0 }
 )pb";
 
 std::filesystem::path MakeTemporaryFolder() {
@@ -36,7 +37,8 @@ std::filesystem::path MakeTemporaryFolder() {
 
 }  // namespace
 
-LocalCoordinator::LocalCoordinator(const Deadlines& deadlines) : folder(MakeTemporaryFolder()) {
+LocalCoordinator::LocalCoordinator(const Deadlines& deadlines)
+    : folder(MakeTemporaryFolder()), deadlines_(deadlines) {
   std::ofstream(folder / "train.csv") << "label,price,item\n1,2.5,7\n";
   server.emplace(ServerOptions{"127.0.0.1:0", folder / "state", deadlines});
   address = server->address();
@@ -46,6 +48,12 @@ LocalCoordinator::LocalCoordinator(const Deadlines& deadlines) : folder(MakeTemp
 LocalCoordinator::~LocalCoordinator() {
   server.reset();
   std::filesystem::remove_all(folder);
+}
+
+void LocalCoordinator::Restart() {
+  server.reset();
+  server.emplace(ServerOptions{address, folder / "state", deadlines_});
+  client.emplace(address);
 }
 
 v1::CreateJobRequest LocalCoordinator::Request(const std::string& name, int worker_count) const {

@@ -16,7 +16,10 @@ class LocalCoordinator {
   explicit LocalCoordinator(const Deadlines& deadlines = {});
   ~LocalCoordinator();
 
-  // A small valid job.
+  // Shuts the server down if it runs, and starts another on its port and its folder.
+  void Restart();
+
+  // A small valid job, which is not restarted.
   v1::CreateJobRequest Request(const std::string& name, int worker_count) const;
   // Returns the job's id.
   std::string Submit(const std::string& name, int worker_count) const;
@@ -29,6 +32,9 @@ class LocalCoordinator {
   std::optional<Server> server;
   std::string address;
   std::optional<Client> client;
+
+ private:
+  Deadlines deadlines_;
 };
 
 // Throws std::runtime_error if `condition` is not true within a minute.

@@ -1,9 +1,13 @@
+#include <sys/resource.h>
+
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <csignal>
 #include <fstream>
 #include <future>
 #include <sstream>
 
+#include "daemon/coordinator/database.h"
 #include "daemon/rpc/worker_call.h"
 #include "proto/message_json.h"
 #include "proto/message_text.h"
@@ -55,6 +59,14 @@ class ManualWorker {
     progress.clear_counters();
     (*progress.mutable_counters())[counter] = 2;
     call.Write(status_);
+  }
+
+  void ReportCheckpoint(int step, int request) {
+    v1::CheckpointProgress& news =
+        *status_.mutable_attempt()->mutable_progress()->mutable_checkpoints();
+    news.mutable_latest()->set_step(step);
+    news.set_committed_request(request);
+    Report(Status::RUNNING, step);
   }
 
   WorkerCall call;
@@ -144,6 +156,10 @@ TEST_CASE_METHOD(PatientCoordinator, "refusals carry a code, a reason and a fiel
   SECTION("count") {
     request.set_worker_count(-1);
     check(RpcCode::kInvalidArgument, "INVALID_REQUEST", "worker_count");
+  }
+  SECTION("range") {
+    request.set_min_worker_count(2);
+    check(RpcCode::kInvalidArgument, "INVALID_REQUEST", "min_worker_count");
   }
   SECTION("a relative folder, with a name longer than gRPC's headers") {
     request.set_out_dir(std::string(100'000, 'x'));
@@ -278,19 +294,103 @@ TEST_CASE("a silent worker's call is ended") {
   CHECK(coordinator.client->ListWorkers().empty());
 }
 
-TEST_CASE_METHOD(PatientCoordinator, "a second server cannot share the port") {
+TEST_CASE_METHOD(PatientCoordinator, "a second server can share neither the port nor the folder") {
   CHECK_THROWS_WITH(Server({.listen = address, .state_dir = folder / "second"}),
                     ContainsSubstring("cannot listen at " + address));
+  CHECK_THROWS_WITH(Server({.listen = "127.0.0.1:0", .state_dir = folder / "state"}),
+                    ContainsSubstring("another coordinator is using"));
 }
 
-TEST_CASE_METHOD(PatientCoordinator, "a shutdown ends jobs, and then clients say what to do") {
-  const std::string id = Submit("interrupted", 1);
-  const auto watch = client->WatchJob(id);
+TEST_CASE_METHOD(PatientCoordinator, "jobs, request ids and operations outlive the server") {
+  v1::CreateJobRequest request = Request("kept", 1);
+  request.set_request_id("r");
+  const std::string id = client->CreateJob(request).id();
+  const v1::Job ended = client->CancelJob(Submit("ended", 1));
+  ManualWorker worker(address, 1);
+  worker.TakeOrders();
+  worker.TakeOrders();
+  const std::string name = client->CheckpointJob(id, "first").name();
+  CHECK(worker.TakeOrders().checkpoint_request() == 1);
+  CHECK(!client->WaitOperation(name, 1ms).done());
+  auto waited = std::async(std::launch::async, [&] { return client->WaitOperation(name, 1min); });
+  worker.ReportCheckpoint(5, 1);
+  CHECK(waited.get().checkpoint().step() == 5);
+  const std::string open = client->CheckpointJob(id).name();
+
+  Restart();
+  CHECK(ToJson(client->GetJob(ended.id())) == ToJson(ended));
+  const v1::Job job = client->CreateJob(request);
+  CHECK(job.id() == id);
+  CHECK(job.state() == v1::Job::RUNNING);
+  CHECK(job.checkpoints().latest().step() == 5);
+  CHECK(client->CheckpointJob(id, "first").checkpoint().step() == 5);
+  CHECK(!client->GetOperation(open).done());
+  CHECK(client->ListOperations(id).size() == 2);
+}
+
+TEST_CASE_METHOD(PatientCoordinator, "a database that is newer or damaged is left alone") {
+  server.reset();
+  const fs::path file = folder / "state/state.sqlite";
+  std::string cause;
+  SECTION("newer") {
+    Database(file).Run("PRAGMA user_version = 2");
+    cause = "version 2 of the schema";
+  }
+  SECTION("damaged") {
+    std::ofstream(file) << std::string(1000, 'x');
+    cause = "not a database";
+  }
+  const std::string before = ReadFile(file);
+  CHECK_THROWS_WITH(Restart(), ContainsSubstring(file) && ContainsSubstring(cause));
+  CHECK(ReadFile(file) == before);
+}
+
+// While it lives, no file of this process can be written.
+class FullDisk {
+ public:
+  FullDisk() : handler_(std::signal(SIGXFSZ, SIG_IGN)) {
+    getrlimit(RLIMIT_FSIZE, &limit_);
+    const rlimit none = {.rlim_cur = 0, .rlim_max = limit_.rlim_max};
+    setrlimit(RLIMIT_FSIZE, &none);
+  }
+
+  ~FullDisk() {
+    setrlimit(RLIMIT_FSIZE, &limit_);
+    std::signal(SIGXFSZ, handler_);
+  }
+
+ private:
+  void (*handler_)(int);
+  rlimit limit_{};
+};
+
+TEST_CASE_METHOD(PatientCoordinator,
+                 "a request that cannot be stored is refused, and nothing lost") {
+  const std::string id = Submit("before", 1);
+  std::optional<FullDisk> full(std::in_place);
+  const RpcError submit = ErrorOf([&] { Submit("refused", 1); });
+  const RpcError cancel = ErrorOf([&] { client->CancelJob(id); });
+  full.reset();
+  CHECK(submit.reason() == "STATE_NOT_WRITTEN");
+  CHECK(cancel.code() == RpcCode::kUnavailable);
+  CHECK(!client->GetJob(id).cancel_requested());
+
+  Submit("after", 1);
+  Restart();
+  const std::vector<v1::Job> jobs = client->ListJobs();
+  REQUIRE(jobs.size() == 2);
+  CHECK(jobs[0].state() == v1::Job::PENDING);
+  CHECK(jobs[1].name() == "after");
+}
+
+TEST_CASE_METHOD(PatientCoordinator, "a shutdown ends watches, and then clients say what to do") {
+  const auto watch = client->WatchJob(Submit("interrupted", 1));
   watch->Next();
-  auto last = std::async(std::launch::async, [&] { return watch->Next(); });
   server->Shutdown();
-  CHECK(last.get().value().error() == "the coordinator was shut down");
-  CHECK(fs::exists(folder / "state/jobs" / id / "job.json"));
+  CHECK(ErrorOf([&] {
+          while (watch->Next()) {
+          }
+        }).reason() == "SHUTTING_DOWN");
 
   const RpcError error = ErrorOf([&] { Client(address).ListJobs(); });
   CHECK(error.code() == RpcCode::kUnavailable);

@@ -4,9 +4,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <chrono>
 #include <cstdlib>
 #include <stdexcept>
+#include <system_error>
 #include <thread>
 
 #include "daemon/rpc/address.h"
@@ -25,16 +27,20 @@ void CheckStoreSocket(const v1::Assignment& assignment, int store_socket) {
   if (is_store != (assignment.rank() == 0)) throw std::logic_error("the store is not at rank 0");
 }
 
-v1::Progress RunScript(const v1::Assignment& assignment, int store_socket, JobThread& thread) {
-  CheckStoreSocket(assignment, store_socket);
-  const std::string& script = assignment.spec().name();
+v1::Progress RunScript(const v1::Assignment& assignment, const PeerEndpoint& endpoint,
+                       JobThread& thread) {
+  CheckStoreSocket(assignment, endpoint.store_socket);
+  // Whatever went wrong the first time does not happen again.
+  const std::string script = assignment.generation() == 1 ? assignment.spec().name() : "finish";
   // Like a library's socket, it is not closed on exec.
   if (script == "hang") open(assignment.spec().data().train(0).c_str(), O_RDONLY);
 
   v1::Progress progress;
   progress.set_phase(v1::Progress::TRAINING);
   progress.set_step(3);
+  thread.Beat("dense");
   thread.Report(progress);
+  if (script == "stale") throw std::system_error(ESTALE, std::generic_category(), "data.csv");
   if (script == "fail") {
     if (assignment.rank() == 1) throw std::runtime_error("bad cell \"\xff\"");
     throw PeerError("connection reset");
@@ -45,6 +51,11 @@ v1::Progress RunScript(const v1::Assignment& assignment, int store_socket, JobTh
   const bool never_returns = script == "hang" || script == "wedge";
   while (never_returns || (script.starts_with("loop") && !thread.StopRequested())) {
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    if (never_returns) continue;
+    thread.Beat("dense");
+    progress.mutable_checkpoints()->set_committed_request(thread.RequestedCheckpoint());
+    progress.mutable_checkpoints()->mutable_latest()->set_step(3);
+    thread.Report(progress);
   }
   if (script == "loop-then-fail") throw PeerError("connection reset");
   progress.set_step(4);
@@ -60,5 +71,5 @@ int main(int argc, char** argv) {
                        .count_cuda_devices = [] { return std::getenv("PRETEND_GPU") ? 1 : 0; },
                        .why_no_cuda = [] { return "this is a test."; },
                        .measure_gpu = [](int /*index*/, auto& /*memory*/) {},
-                       .make_runner = [](const auto& /*identity*/) { return tessera::RunScript; }});
+                       .make_runner = [](const auto& /*device*/) { return tessera::RunScript; }});
 }

@@ -105,8 +105,14 @@ struct TwoWorkers : LocalCoordinator {
     return id;
   }
 
+  v1::CreateJobRequest Restartable(const std::string& name, int workers) const {
+    v1::CreateJobRequest request = Request(name, workers);
+    request.mutable_spec()->mutable_restart()->set_max_restarts(1);
+    return request;
+  }
+
   std::string SecondAtStepThree() const {
-    return "pid " + std::to_string(second.pid()) + ", last step 3) ";
+    return "pid " + std::to_string(second.pid()) + R"(, last step 3, stage "dense") )";
   }
 
   WorkerProcess first{*this, AsRank(0)};
@@ -140,7 +146,7 @@ TEST_CASE_METHOD(TwoWorkers, "a cancel stops the ranks") {
 }
 
 TEST_CASE("a killed worker is noticed without its heartbeat, and the other runs the next job") {
-  TwoWorkers pool({.silence = 1h});
+  TwoWorkers pool({.silence = 1h, .reconnect = 100ms});
   const std::string id = pool.StartLoop();
   kill(pool.second.pid(), SIGKILL);
   CHECK_THAT(pool.AwaitEnd(id).error(),
@@ -148,13 +154,41 @@ TEST_CASE("a killed worker is noticed without its heartbeat, and the other runs 
   CHECK(pool.AwaitEnd(pool.Submit("finish", 1)).state() == v1::Job::SUCCEEDED);
 }
 
-TEST_CASE_METHOD(TwoWorkers, "a signalled worker says why it leaves") {
+TEST_CASE_METHOD(TwoWorkers, "a signalled worker stops its job, which resumes on another") {
   const auto [number, name] =
       GENERATE(table<int, std::string>({{SIGTERM, "SIGTERM"}, {SIGINT, "SIGINT"}}));
-  const std::string id = StartLoop();
-  kill(second.pid(), number);
-  CHECK_THAT(AwaitEnd(id).error(), EndsWith(SecondAtStepThree() + "left: it received " + name));
-  CHECK(second.AwaitExitCode() == 128 + number);
+  AwaitIdleWorkers(2);
+  const std::string id = Submit("loop", 1);
+  AwaitStep(id, 3);
+  kill(first.pid(), number);
+  CHECK(first.AwaitExitCode() == 128 + number);
+  const v1::Job job = AwaitEnd(id);
+  CHECK(job.state() == v1::Job::SUCCEEDED);
+  REQUIRE(job.interruptions_size() == 1);
+  CHECK(job.interruptions(0).step() == 4);
+  CHECK_THAT(job.interruptions(0).cause(), EndsWith("left: it received " + name));
+}
+
+TEST_CASE_METHOD(LocalCoordinator, "a signalled worker waits for a stuck job only so long") {
+  WorkerProcess worker(*this, {"TESSERA_SHUTDOWN_TIMEOUT=0.1"});
+  const std::string id = Submit("hang", 1);
+  AwaitStep(id, 3);
+  kill(worker.pid(), SIGTERM);
+  CHECK(worker.AwaitExitCode() == 128 + SIGTERM);
+  CHECK_THAT(worker.Log(), ContainsSubstring("did not stop within --shutdown-timeout"));
+}
+
+TEST_CASE_METHOD(TwoWorkers, "a wedge and a passing error restart a job") {
+  const auto [script, kind] = GENERATE(table<std::string, v1::Interruption::Kind>(
+      {{"hang", v1::Interruption::WEDGED}, {"stale", v1::Interruption::FAILED}}));
+  v1::CreateJobRequest request = Restartable(script, 1);
+  request.mutable_spec()->mutable_parallel()->set_timeout_seconds(2);
+  const v1::Job job = AwaitEnd(client->CreateJob(request).id());
+  CHECK(job.state() == v1::Job::SUCCEEDED);
+  REQUIRE(job.interruptions_size() == 1);
+  CHECK(job.interruptions(0).kind() == kind);
+  CHECK(job.interruptions(0).worker().stage() == "dense");
+  CHECK_THAT(job.interruptions(0).log_tail(), ContainsSubstring("starts here as rank 0"));
 }
 
 TEST_CASE("a frozen worker fails its job, and rejoins when it thaws") {
@@ -199,7 +233,7 @@ TEST_CASE_METHOD(LocalCoordinator, "a job that is stuck in a GPU's clean-up stil
 }
 
 TEST_CASE("a launch whose survivors all start afresh is not waited for in vain") {
-  const LocalCoordinator pool({.rejoin = 3s});
+  const LocalCoordinator pool({.rejoin = 3s, .reconnect = 100ms});
   const auto on_gpu = [](Strings variables) {
     variables.emplace_back("PRETEND_GPU=1");
     return variables;
@@ -220,18 +254,22 @@ TEST_CASE_METHOD(LocalCoordinator, "two workers of one launcher do not share its
   CHECK_THAT(second.Log(), ContainsSubstring("--device cpu"));
 }
 
-TEST_CASE_METHOD(TwoWorkers, "workers outlive their coordinator and join the next") {
-  StartLoop();
-  server.reset();
-  server.emplace(ServerOptions{.listen = address, .state_dir = folder / "state"});
-  client.emplace(address);
+TEST_CASE_METHOD(TwoWorkers, "a job runs on without its coordinator, and obeys the next") {
+  const std::string id = StartLoop();
+  Restart();
+  const std::string operation = client->CheckpointJob(id).name();
+  Await([&] { return client->GetOperation(operation).has_checkpoint(); });
+  client->CancelJob(id);
+  const v1::Job job = AwaitEnd(id);
+  CHECK(job.state() == v1::Job::CANCELLED);
+  CHECK(job.restarts() == 0);
   CHECK(AwaitEnd(Submit("finish", 2)).state() == v1::Job::SUCCEEDED);
 }
 
 TEST_CASE_METHOD(TwoWorkers, "a worker that claims a taken rank exits with the reason") {
   AwaitIdleWorkers(2);
   WorkerProcess intruder(*this, AsRank(1));
-  CHECK(intruder.AwaitExitCode() == 1);
+  CHECK(intruder.AwaitExitCode() == 2);
   CHECK_THAT(intruder.Log(), ContainsSubstring("held by pid " + std::to_string(second.pid())));
 }
 
@@ -250,6 +288,7 @@ TEST_CASE_METHOD(LocalCoordinator, "a worker that is set up wrongly says how") {
   const auto [variables, code, text] = GENERATE(table<Strings, int, std::string>({
       {{"RANK=one"}, 2, "RANK is \"one\""},
       {{"RANK=2", "WORLD_SIZE=2"}, 2, "less than WORLD_SIZE"},
+      {{"TESSERA_SHUTDOWN_TIMEOUT=soon"}, 2, "must be a number of seconds"},
       {{"TESSERA_DEVICE=tpu"}, 2, "must be auto, cpu or cuda"},
       {{"TESSERA_LOCAL_ADDR=0.0.0.0"}, 2, "cannot connect to 0.0.0.0"},
       {{"TESSERA_DEVICE=cuda"}, 1, "cannot use --device cuda: this is a test."},
