@@ -23,8 +23,6 @@ class BoundDlrm : public Model {
 
   int64_t leading_columns() const override { return interaction_->leading_columns(); }
 
-  std::string embeddings_path() const override { return "sparse_arch.embedding_bag_collection"; }
-
  private:
   const float* ForwardLayers(Matrix dense, Matrix pooled, StreamHandle stream) override {
     const Matrix dense_vector = bottom_->Forward(dense, stream);

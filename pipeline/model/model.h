@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <string>
 
 #include "pipeline/model/column_labels.h"
 #include "pipeline/model/embedding_modules.h"
@@ -22,8 +21,6 @@ class Model {
 
   // How many columns of scratch space it wants in front of the pooled embeddings.
   virtual int64_t leading_columns() const = 0;
-  // Where the tables and their feature processors lie in the state dict.
-  virtual std::string embeddings_path() const = 0;
 
   // Returns the logits. Both inputs stay as they are until Backward.
   const float* Forward(Matrix dense, Matrix pooled, StreamHandle stream) {

@@ -16,6 +16,14 @@ std::vector<Route> RoutesOf(const JobConfig& config, const Model& model) {
   return routes;
 }
 
+std::vector<std::string> TableKeys(const Architecture& model, const ParameterLayout& dense) {
+  std::vector<std::string> keys;
+  for (const KeyedTensor& keyed : TensorsOf(model)) {
+    if (dense.Find(keyed.tensor.name) == nullptr) keys.push_back(keyed.tensor.name);
+  }
+  return keys;
+}
+
 // By the names of their features.
 std::map<std::string, const Parameter*> ProcessorParameters(const Architecture& model,
                                                             const ParameterLayout& layout) {
@@ -36,7 +44,8 @@ Shard::Shard(Device& device, const JobConfig& config, ReplicaPeers peers, Commun
           {device, parameters, config.max_rank_batch_size(), config.operand_dtype})),
       routes(RoutesOf(config, *model)),
       tables(device, routes.front(), config.sparse_optimizer.kind, config.seed),
-      changes(device, tables.tiles()) {
+      changes(device, tables.tiles()),
+      table_keys(TableKeys(*config.model, parameters.layout())) {
   const auto trained = ProcessorParameters(*config.model, parameters.layout());
   for (const Route& route : routes) {
     const size_t bytes = route.learned_features.size() * sizeof(Processor);

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "pipeline/embedding/change_marks.h"
@@ -59,6 +60,7 @@ struct Shard {
   std::optional<ReplicaSync> sync;       // With several replicas.
   ChangeMarks changes;
   OptimizerCounters counters;
+  std::vector<std::string> table_keys;  // In the state dict, in the tiling's order.
 };
 
 }  // namespace tessera

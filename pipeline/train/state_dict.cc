@@ -10,8 +10,7 @@ namespace {
 using Spread = ShardedTensor::Spread;
 
 // With the parts of the other ranks only.
-ShardedTensor TensorOf(const TiledTable& table, const Model& model, const Topology& topology) {
-  const std::string key = model.embeddings_path() + ".embedding_bags." + table.name + ".weight";
+ShardedTensor TensorOf(const TiledTable& table, const std::string& key, const Topology& topology) {
   ShardedTensor tensor = {
       .info = {key, {table.rows, table.dim}, table.dtype, table.rows, table.dim},
       .table = table.name,
@@ -49,7 +48,7 @@ std::vector<ShardedTensor> Shard::StateDict() const {
   std::vector<ShardedTensor> tensors;
   tensors.reserve(route.tiling.tables.size() + parameters.list().size());
   for (const TiledTable& table : route.tiling.tables) {
-    tensors.push_back(TensorOf(table, *model, topology));
+    tensors.push_back(TensorOf(table, table_keys.at(tensors.size()), topology));
   }
   for (int32_t index = 0; index < std::ssize(route.local_tiles); ++index) {
     auto [table, tile] = route.local_tiles[index];

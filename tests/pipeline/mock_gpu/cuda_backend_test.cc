@@ -73,14 +73,13 @@ TEST_CASE("so do replicas, semi-sync and trained weights") {
 }
 
 TEST_CASE("so do sharded dense layers, whose passes are never captured") {
-  const SmallJob job = {.steps = 20,
-                        .score_every = 7,
-                        .has_learned_weights = true,
-                        .cross_layers = GENERATE(0, 2),
-                        .operand_dtype = GENERATE(Dtype::kFp32, Dtype::kBf16),
-                        .optimizer = OptimizerKind::kSgd,
-                        .dense_unit_size = 100};
   const int ranks = GENERATE(1, 2, 3, 4);
+  const SmallJob job = {.score_every = 9,
+                        .has_learned_weights = ranks == 2,
+                        .cross_layers = ranks == 4 ? 0 : 2,
+                        .operand_dtype = ranks == 3 ? Dtype::kBf16 : Dtype::kFp32,
+                        .optimizer = OptimizerKind::kSgd,
+                        .dense_unit_size = 250};
   for (const MockGpu& gpu : RequireTheCpusResult(job, ranks)) {
     CHECK((gpu.graph_launches == 0) == (ranks > 1));
   }

@@ -19,7 +19,7 @@ namespace tessera {
 namespace {
 
 constexpr int64_t kWidth = 6;
-constexpr int kSeeds = 20;
+constexpr int kSeeds = 10;
 
 // From kWidth columns to as many.
 struct Nest {

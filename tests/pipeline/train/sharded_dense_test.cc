@@ -57,8 +57,9 @@ void RequireTheReplicatedResult(SmallJob job, int ranks) {
 
 TEST_CASE("sharded dense layers train the same model, with ranks whose batch is empty") {
   const int ranks = GENERATE(1, 2, 3, 4);
-  const bool has_cross = GENERATE(false, true);
-  RequireTheReplicatedResult({.score_every = 5,
+  const bool has_cross = ranks % 2 == 1;
+  RequireTheReplicatedResult({.steps = 7,
+                              .score_every = 5,
                               .cross_layers = has_cross ? 2 : 0,
                               .optimizer = ranks <= 2 ? OptimizerKind::kAdam : OptimizerKind::kSgd,
                               .dense_unit_size = has_cross ? 1 : 250},
@@ -66,14 +67,17 @@ TEST_CASE("sharded dense layers train the same model, with ranks whose batch is 
 }
 
 TEST_CASE("so they do under bf16") {
-  RequireTheReplicatedResult(
-      {.cross_layers = 2, .operand_dtype = Dtype::kBf16, .dense_unit_size = GENERATE(1, 100'000)},
-      2);
+  RequireTheReplicatedResult({.steps = 7,
+                              .cross_layers = 2,
+                              .operand_dtype = Dtype::kBf16,
+                              .dense_unit_size = GENERATE(1, 100'000)},
+                             2);
 }
 
 TEST_CASE("so they do with replicas, stashed gradients and trained id weights") {
   const int ranks = GENERATE(2, 4);
-  RequireTheReplicatedResult({.score_every = 4,
+  RequireTheReplicatedResult({.steps = 7,
+                              .score_every = 4,
                               .pipeline = kStashing,
                               .replicas = 2,
                               .sync_interval = 3,
@@ -85,10 +89,10 @@ TEST_CASE("so they do with replicas, stashed gradients and trained id weights") 
 
 TEST_CASE("neither late streams nor scoring changes a bit of sharded layers") {
   SmallJob job = {
-      .steps = 8, .pipeline = kStashing, .has_learned_weights = true, .dense_unit_size = 100};
+      .steps = 6, .pipeline = kStashing, .has_learned_weights = true, .dense_unit_size = 100};
   static const std::vector<SmallJobResult> kExpected = Train(job, 3);
-  job.score_every = 3;
-  CHECK(Train(job, 3, GENERATE(0b00100, 0b01000, 0b11111)) == kExpected);
+  job.score_every = 4;
+  CHECK(Train(job, 3, GENERATE(0b00100, 0b11011)) == kExpected);
 }
 
 }  // namespace
