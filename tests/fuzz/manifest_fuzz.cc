@@ -35,6 +35,9 @@ struct Specimen {
     const SavedSample saved = SaveSample(sample, lease, files);
     checkpoint = saved.path;
     manifest = EditManifest(ContentsOf(checkpoint / kManifestName, files), saved.id, "top");
+    // A seed that did not open would leave the reader untried.
+    SetContents(checkpoint / kManifestName, manifest, files);
+    CheckpointReader(checkpoint, files).Verify();
   }
 
   SimulatedFileSystem files;
