@@ -19,8 +19,9 @@ void ModuleChildren::RefuseType(const NamedModule& child) {
 }
 
 void ModuleRegistry::Add(std::string_view type, ModuleSerializer serializer) {
-  if (serializers_.try_emplace(std::string(type), std::move(serializer)).second) return;
-  throw std::logic_error(fmt::format("the module type {} is registered twice", type));
+  const auto [entry, is_new] = serializers_.try_emplace(std::string(type));
+  if (!is_new) throw std::logic_error(fmt::format("the module type {} is registered twice", type));
+  entry->second = std::move(serializer);
 }
 
 const ModuleSerializer& ModuleRegistry::Find(const std::string& type) const {
