@@ -12,10 +12,17 @@ namespace {
 
 using Interruption = v1::Interruption;
 
-constexpr Uptime kLongestHeartbeat = std::chrono::seconds(1);
+constexpr Uptime kUsualHeartbeat{1000};
+constexpr Uptime kLongestHeartbeat{2500};
 constexpr int kHeartbeatsPerSilence = 4;
 constexpr size_t kLongestLogTail = 4096;
 constexpr size_t kLongestExitText = 400;
+
+// A large pool's is longer, so that it sends about a thousand statuses a second.
+Uptime HeartbeatFor(size_t pool_size, const Deadlines& deadlines) {
+  const Uptime paced = std::clamp(Uptime(pool_size), kUsualHeartbeat, kLongestHeartbeat);
+  return std::min(paced, deadlines.silence / kHeartbeatsPerSilence);
+}
 
 std::string AboutWorker(const v1::WorkerIdentity& identity, std::string_view what) {
   return fmt::format("worker with pid {} on {} {}", identity.pid(), identity.host(), what);
@@ -274,7 +281,7 @@ void StateMachine::SendCurrentOrders(WorkerId id) {
   v1::WorkerOrders& orders = effect.orders;
   orders.set_revision(worker.orders_revision);
   orders.set_heartbeat_milliseconds(
-      std::min(kLongestHeartbeat, options_.deadlines.silence / kHeartbeatsPerSilence).count());
+      HeartbeatFor(pool_.workers().size(), options_.deadlines).count());
 
   const JobRecord* job = FindJob(worker.job_id);
   if (job != nullptr && job->is_running() &&

@@ -113,6 +113,7 @@ v1::CreateJobRequest RequestFor(const fs::path& data, int workers) {
   sparse.mutable_embedding()->set_rows(1'000'000);
   sparse.mutable_embedding()->set_dim(16);
   spec.mutable_model()->mutable_dlrm()->add_bottom(16);
+  spec.mutable_model()->mutable_dlrm()->add_top(64);
   spec.mutable_model()->mutable_dlrm()->add_top(1);
   spec.mutable_train()->set_batch_size(65536);
   return request;

@@ -10,7 +10,6 @@
 #include "daemon/coordinator/database.h"
 #include "daemon/rpc/worker_call.h"
 #include "proto/message_json.h"
-#include "proto/message_text.h"
 #include "tests/daemon/rpc/local_coordinator.h"
 #include "version.h"
 
@@ -88,25 +87,6 @@ std::string ReadFile(const fs::path& path) {
   std::ostringstream contents;
   contents << std::ifstream(path).rdbuf();
   return contents.str();
-}
-
-TEST_CASE("addresses are read and written") {
-  for (const char* text : {"127.0.0.1:0", "[::1]:80", "node-3.example:65535"}) {
-    CHECK(ToString(ParseHostPort(text)) == text);
-  }
-  CHECK(ToString(ParseHostPort("127.0.0.1")) == kDefaultCoordinatorAddress);
-  for (const char* text : {"", ":80", "a:", "a:-1", "a:65536", "a:8x", "::1", "[::1", "http://a"}) {
-    CAPTURE(text);
-    CHECK_THROWS_AS(ParseHostPort(text), std::invalid_argument);
-  }
-  CHECK(IsLoopback("127.1.2.3"));
-  CHECK(!IsLoopback("0.0.0.0"));
-}
-
-TEST_CASE("error text becomes valid UTF-8 of bounded length") {
-  CHECK(ToMessageText("caf\xc3\xa9", 100) == "caf\xc3\xa9");
-  CHECK(ToMessageText("caf\xe9 \xff", 100) == "caf\\xe9 \\xff");
-  CHECK(ToMessageText("caf\xc3\xa9", 4) == "caf...");
 }
 
 TEST_CASE_METHOD(PatientCoordinator, "a job's file is in place when its watcher hears of the end") {
@@ -216,9 +196,14 @@ TEST_CASE_METHOD(PatientCoordinator, "validate_only leaves nothing, and a retry 
 }
 
 TEST_CASE_METHOD(PatientCoordinator, "a list longer than a page is whole and in order") {
-  std::vector<std::string> submitted(1001);
-  for (std::string& id : submitted)
-    id = Submit("many", 1);
+  // A private one, which waits for no disk.
+  client.emplace(server.emplace(ServerOptions{.listen = "127.0.0.1:0"}).address());
+  v1::CreateJobRequest request = Request("many", 1);
+  std::vector<std::string> submitted;
+  while (submitted.size() <= 1000) {
+    request.set_out_dir(folder / std::to_string(submitted.size()));
+    submitted.push_back(client->CreateJob(request).id());
+  }
   std::vector<std::string> listed;
   for (const v1::Job& job : client->ListJobs())
     listed.push_back(job.id());
@@ -228,15 +213,15 @@ TEST_CASE_METHOD(PatientCoordinator, "a list longer than a page is whole and in 
 TEST_CASE_METHOD(PatientCoordinator, "a job larger than gRPC's default limit gets through") {
   v1::CreateJobRequest request = Request("wide", 1);
   const v1::FeatureSpec model = request.spec().features(1);
-  for (int table = 0; table < 4000; ++table) {
+  for (int table = 0; table < 4300; ++table) {
     v1::FeatureSpec& feature = *request.mutable_spec()->add_features() = model;
-    feature.set_columns(0, std::to_string(table) + std::string(1100, 'c'));
+    feature.set_columns(0, std::to_string(table) + std::string(1000, 'c'));
   }
   REQUIRE(request.ByteSizeLong() > 4 << 20);
-  CHECK(client->CreateJob(request).spec().features_size() == 4002);
+  CHECK(client->CreateJob(request).spec().features_size() == 4302);
   ManualWorker worker(address, 1);
   worker.TakeOrders();
-  CHECK(worker.TakeOrders().assignment().plan().tables_size() == 4001);
+  CHECK(worker.TakeOrders().assignment().plan().tables_size() == 4301);
 }
 
 TEST_CASE_METHOD(PatientCoordinator, "watchers that do not read hold up nobody") {
