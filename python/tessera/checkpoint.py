@@ -133,7 +133,7 @@ class Checkpoint:
         info = self._tensors[name]
         own = [each for each in self._pieces(name, are_common=False) if each.replica in replicas]
         if int(info["columns"]) == 0:
-            rows: Tensor = torch.cat([torch.arange(0), *(piece.rows for piece in own)]).unique()
+            rows: Tensor = torch.unique(torch.cat([torch.arange(0), *(each.rows for each in own)]))
             return rows
 
         if own and len(replicas) > 1:
@@ -192,7 +192,7 @@ class Checkpoint:
         return base
 
     def _verified_file(self, part: Json) -> Path:
-        name = part["file"]
+        name = str(part["file"])
         path = self.path / name
         if name in self._verified:
             return path

@@ -14,12 +14,12 @@ from itertools import pairwise
 from pathlib import Path
 
 from tests.bench import inputs, sides
+from tests.bench.processes import Peaks
 from tests.bench.workloads import Workload
-from tests.e2e.cluster import program
+from tests.e2e.cluster import Cluster, Json, program
 from tests.reference.job import Optimizer, Parallel
 
 MIB = 1 << 20
-TIMEOUT = 1800
 MODES = ("replicated", "sharded")
 TINY = Workload(
     "dense-memory",
@@ -30,15 +30,33 @@ TINY = Workload(
     bottom=(16,),
     top=(16, 1),
     batch_size=64,
-    steps=20,
+    steps=4,
 )
 
 
-def peak_bytes(workload: Workload, mode: str, workers: int, data: Path) -> int:
-    job = workload.job("rowwise_adagrad")
-    job = replace(job, dense=Optimizer("adam", lr=1e-5), parallel=Parallel(dense=mode))
-    setup = sides.Setup(program(), Path(sys.executable), "cpu", workers, data.parent, TIMEOUT)
-    return max(sides.run_tessera(setup, sides.tessera_spec(job, data, weights=None)).peak_bytes)
+def peak_bytes(cluster: Cluster, spec: Json, workers: int) -> int:
+    """The highest that any worker's memory has been, up to this job's end."""
+    peaks, launcher = Peaks(), cluster.launchers[0]
+    job_id = cluster.submit(spec, workers, wait=False)["id"]
+
+    def has_succeeded(job: Json) -> bool:
+        peaks.sample([launcher.pid])
+        return bool(job["state"] == "SUCCEEDED")
+
+    cluster.wait_for_job(job_id, has_succeeded, "its end")
+    return max(peaks.named("tessera-worker"))
+
+
+def dense_bytes(large: Workload, mode: str, workers: int, data: Path) -> int:
+    def spec_of(workload: Workload) -> Json:
+        job = workload.job("rowwise_adagrad")
+        job = replace(job, dense=Optimizer("adam", lr=1e-5), parallel=Parallel(dense=mode))
+        return sides.tessera_spec(job, data, weights=None)
+
+    with Cluster() as cluster:
+        cluster.add_launcher(workers)
+        rest = peak_bytes(cluster, spec_of(TINY), workers)
+        return peak_bytes(cluster, spec_of(large), workers) - rest
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -60,9 +78,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="tessera-bench-") as scratch:
         data = inputs.synthesize(program(), TINY, Path(scratch), "parquet")
         for workers in sorted(set(arguments.workers)):
-            # It runs long enough for its memory to be sampled.
-            rest = peak_bytes(replace(TINY, steps=2000), "replicated", workers, data)
-            dense = {mode: peak_bytes(large, mode, workers, data) - rest for mode in MODES}
+            dense = {mode: dense_bytes(large, mode, workers, data) for mode in MODES}
             sharded.append(dense["sharded"])
             cells = " | ".join(f"{dense[mode] / MIB:,.0f}" for mode in MODES)
             print(f"| {workers} | {cells} |", flush=True)

@@ -237,6 +237,31 @@ def test_rows_of_hashed_ids_cannot_be_kept_at_another_size(pool, tmp_path):
         assert word in message.replace(str(tmp_path), "")
 
 
+def with_vocabulary(entries, folder):
+    """The table's last row is for all other ids."""
+    spec = write_inputs(with_users(len(entries) + 1), folder).spec
+    (folder / "users.txt").write_text("".join(f"{entry}\n" for entry in entries))
+    spec["features"][1]["transforms"] = [{"vocabulary": {"file": str(folder / "users.txt")}}]
+    del spec["init"]
+    return spec
+
+
+def test_a_vocabulary_may_grow_at_its_end_and_not_change_otherwise(pool, tmp_path):
+    earlier = train_to(pool, with_vocabulary(range(10), tmp_path), 1, 3, tmp_path / "10", seed=1)
+    init = {"checkpoint": str(earlier.folder)}
+    grown = with_vocabulary(range(25), tmp_path)
+    warm = train_to(pool, grown, 1, 4, tmp_path / "warm", init=init)
+    seeded = train_to(pool, grown, 1, 1, tmp_path / "seeded").weights[USERS.key]
+    old = earlier.weights[USERS.key]
+    assert torch.equal(warm.weights[USERS.key], torch.cat([old[:10], seeded[10:25], old[10:]]))
+    assert list(report_of(warm)["partly_loaded"]) == ["users"]
+
+    reordered = with_vocabulary(range(10)[::-1], tmp_path)
+    message = refusal(pool, changed(reordered, init=init), tmp_path / "out")
+    for word in ('"users"', "its vocabulary has changed", "init.resized_tables"):
+        assert word in message
+
+
 def test_a_folder_without_a_checkpoint_is_named(pool, tmp_path):
     (tmp_path / "nothing here").mkdir()
     init = {"checkpoint": str(tmp_path / "nothing here")}
