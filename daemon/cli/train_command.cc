@@ -19,6 +19,7 @@
 #include "daemon/coordinator/job_folder.h"
 #include "daemon/planner/hardware.h"
 #include "daemon/spec/normalize.h"
+#include "serializer/job_folder.h"
 
 namespace tessera {
 namespace {
@@ -27,8 +28,11 @@ namespace fs = std::filesystem;
 
 JobFile LoadRunnableJob(const Arguments& arguments) {
   JobFile file = LoadJobFile(arguments.job_file, arguments.overrides);
+  v1::JobSpec needed = file.spec;
+  // A job that resumes no longer reads what it started from.
+  if (!arguments.out.empty() && !ListCheckpoints(arguments.out).empty()) needed.clear_init();
   try {
-    CheckInputsExist(file.spec);
+    CheckInputsExist(needed);
   } catch (const SpecError& error) {
     throw file.sources.ErrorAt(error.field(), error.what());
   }

@@ -24,6 +24,15 @@ DEVICE = os.environ.get("TESSERA_TEST_DEVICE", "cpu")
 FINAL_STATES = ("SUCCEEDED", "FAILED", "CANCELLED")
 # Long enough for a heavily loaded machine: only a test that fails waits this long.
 TIMEOUT = 240.0
+# The caller's own cluster must never receive a test's jobs, nor a test the caller's credentials.
+CALLERS_VARIABLES = (
+    "PET_",
+    "TESSERA_COORDINATOR",
+    "TESSERA_INSECURE",
+    "TESSERA_TLS_",
+    "TESSERA_TOKEN_FILE",
+    "TESSERA_WORKER_TOKEN_FILE",
+)
 
 
 def program(name: str = "tessera") -> Path:
@@ -74,11 +83,10 @@ class Process:
         self._folder = tempfile.TemporaryDirectory(prefix="tessera-output-")
         self._stdout = Path(self._folder.name) / "stdout"
         self._stderr = Path(self._folder.name) / "stderr"
-        # The caller's own cluster must never receive a test's jobs.
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if name != "TESSERA_COORDINATOR" and not name.startswith("PET_")
+            if not name.startswith(CALLERS_VARIABLES)
         }
         with self._stdout.open("ab") as stdout, self._stderr.open("ab") as stderr:
             self._popen = subprocess.Popen(
@@ -158,7 +166,11 @@ def tessera(
     timeout: float = TIMEOUT,
 ) -> subprocess.CompletedProcess[str]:
     """Runs `tessera ARGS` to its end. With `check`, it must exit with 0. `env` adds variables."""
-    with start(*args, env=env, cwd=cwd) as process:
+    return _finish(start(*args, env=env, cwd=cwd), check, timeout)
+
+
+def _finish(process: Process, check: bool, timeout: float) -> subprocess.CompletedProcess[str]:
+    with process:
         code = process.wait(timeout)
         if check and code != 0:
             raise AssertionError(f"{process.command} exited with {code}:\n{process.stderr}")
@@ -176,7 +188,7 @@ def job_file(job: Json | Path, folder: Path) -> Path:
     return Path(name)
 
 
-def _job_flags(workers: int | None, out: Path | None, overrides: Sequence[str]) -> list[str]:
+def _job_flags(workers: int | str | None, out: Path | None, overrides: Sequence[str]) -> list[str]:
     flags = [f"--set={override}" for override in overrides]
     if workers is not None:
         flags.append(f"--workers={workers}")
@@ -213,36 +225,68 @@ class Cluster:
     with Cluster() as cluster:
         cluster.add_launcher(2)
         job = cluster.submit(path, workers=2, out=folder)
+
+    `serve_flags` and `serve_env` are for the coordinator, and `env` for launchers and clients.
+    `prefix` is a command through which all of them are run, such as nsenter.
     """
 
-    def __init__(self) -> None:
+    def __init__(
+        self,
+        *serve_flags: Argument,
+        serve_env: Mapping[str, str] | None = None,
+        env: Mapping[str, str] | None = None,
+        listen: str = "127.0.0.1:0",
+        prefix: Sequence[Argument] = (),
+    ) -> None:
         self._stack = contextlib.ExitStack()
+        self._serve_flags = serve_flags
+        self._serve_env = serve_env
+        self._env = dict(env or {})
+        self._prefix = prefix
+        self.address = listen
         self.launchers: list[Process] = []
 
     def __enter__(self) -> Cluster:
-        with contextlib.ExitStack() as stack:
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tessera-cluster-"))
-            self.folder = Path(folder)
-            server = start("serve", "--state", self.folder / "state", "--listen", "127.0.0.1:0")
-            self.server = stack.enter_context(server)
-            server.wait_until(lambda: server.stdout.endswith("\n"), "its address")
-            self.address = server.stdout.strip()
-            self._stack = stack.pop_all()
+        try:
+            folder = tempfile.TemporaryDirectory(prefix="tessera-cluster-")
+            self.folder = Path(self._stack.enter_context(folder))
+            self.start_server()
+        except BaseException:
+            self._stack.close()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:
         with self._stack:
-            for process in [*self.launchers, self.server]:
-                process.send_signal(signal.SIGTERM)
-                process.wait()
+            for processes in (self.launchers, [self.server]):
+                for process in processes:
+                    process.send_signal(signal.SIGTERM)
+                for process in processes:
+                    process.wait()
+
+    def start_server(self) -> None:
+        """After the first time, with the same state and address."""
+        flags = ["--state", self.folder / "state", "--listen", self.address, *self._serve_flags]
+        server = Process([*self._prefix, program(), "serve", *flags], env=self._serve_env)
+        self.server = self._stack.enter_context(server)
+        server.wait_until(lambda: server.stdout.endswith("\n"), "its address")
+        self.address = server.stdout.splitlines()[0]
+
+    def kill_server(self) -> None:
+        self.server.send_signal(signal.SIGKILL)
+        assert self.server.wait() == -signal.SIGKILL
 
     @property
     def env(self) -> dict[str, str]:
         """What a client or a worker needs to find this cluster."""
-        return {"TESSERA_COORDINATOR": self.address}
+        return {"TESSERA_COORDINATOR": self.address} | self._env
+
+    def start(self, *args: Argument) -> Process:
+        """Starts a client. Use the result in a `with` block."""
+        return Process([*self._prefix, program(), *args], env=self.env)
 
     def tessera(self, *args: Argument, check: bool = True) -> subprocess.CompletedProcess[str]:
-        return tessera(*args, check=check, env=self.env)
+        return _finish(self.start(*args), check, TIMEOUT)
 
     def adopt(self, launcher: Process) -> Process:
         """Takes charge of a process that starts workers, such as torchrun."""
@@ -255,10 +299,13 @@ class Cluster:
         *flags: Argument,
         env: Mapping[str, str] | None = None,
         wait: bool = True,
+        prefix: Sequence[Argument] | None = None,
     ) -> Process:
         """Starts one more host. With `wait`, returns once its workers are in the pool."""
         command = ["launch", f"--nproc-per-node={workers}", f"--device={DEVICE}", *flags]
-        launcher = self.adopt(start(*command, env=self.env | dict(env or {})))
+        prefix = self._prefix if prefix is None else prefix
+        variables = self.env | dict(env or {})
+        launcher = self.adopt(Process([*prefix, program(), *command], env=variables))
 
         def joined() -> bool:
             pool = {worker["pid"] for worker in self.workers()}
@@ -271,7 +318,7 @@ class Cluster:
     def submit(
         self,
         job: Json | Path,
-        workers: int | None = None,
+        workers: int | str | None = None,
         out: Path | None = None,
         *,
         overrides: Sequence[str] = (),
@@ -284,6 +331,15 @@ class Cluster:
 
     def status(self, job_id: str) -> Json:
         return _printed_job(self.tessera("status", job_id, "--json"))
+
+    def checkpoint(self, job_id: str) -> Json:
+        """Returns the checkpoint, with its `step` and `path`, once it is durable."""
+        operation = json.loads(self.tessera("checkpoint", job_id, "--json").stdout)
+        return dict(operation["checkpoint"])
+
+    def cancel(self, job_id: str) -> Json:
+        """Returns the job once it has stopped."""
+        return _printed_job(self.tessera("cancel", job_id, "--json"))
 
     def jobs(self) -> list[Json]:
         return list(json.loads(self.tessera("list", "--json").stdout))

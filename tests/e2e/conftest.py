@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.cluster import Cluster, tessera
+from tests.e2e.cluster import FINAL_STATES, Cluster, tessera
+from tests.e2e.faults.arming import Faults
+from tests.e2e.faults.rig import Rig, TinyJob, faulty_pool
 from tests.e2e.two_hosts import on, two_hosts
 from tests.reference.parity import run_spec, run_trial, write_inputs
 
@@ -38,6 +40,33 @@ def small_job(tmp_path_factory: pytest.TempPathFactory) -> Path:
 def pool() -> Iterator[Cluster]:
     with two_hosts() as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory: pytest.TempPathFactory) -> TinyJob:
+    return TinyJob(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture
+def faults(tmp_path: Path) -> Faults:
+    return Faults(tmp_path / "faults")
+
+
+@pytest.fixture(scope="module")
+def shared_rig(tiny: TinyJob) -> Iterator[Rig]:
+    with faulty_pool(tiny, hosts=[2]) as running:
+        yield running
+
+
+@pytest.fixture
+def rig(shared_rig: Rig) -> Iterator[Rig]:
+    """The module's launcher of two workers. The test must leave them idle, and no other process."""
+    yield shared_rig
+    shared_rig.faults.disarm_all()
+    for job in shared_rig.cluster.jobs():
+        if job["state"] not in FINAL_STATES:
+            shared_rig.cluster.cancel(job["id"])
+    shared_rig.assert_only_the_pool_is_left(2)
 
 
 @pytest.fixture

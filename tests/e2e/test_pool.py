@@ -19,9 +19,9 @@ def pids(workers: list[dict]) -> set[int]:
     return {worker["pid"] for worker in workers}
 
 
-def start_endless_job(cluster, job_file, workers: int) -> dict:
+def start_endless_job(cluster, job_file, workers: int, *overrides: str) -> dict:
     """Returns the job once it trains."""
-    job = cluster.submit(job_file, workers, overrides=ENDLESS, wait=False)
+    job = cluster.submit(job_file, workers, overrides=[*ENDLESS, *overrides], wait=False)
     return cluster.wait_for_step(job["id"])
 
 
@@ -116,7 +116,7 @@ def test_ctrl_c_ends_a_watch_and_cancel_ends_the_job(cluster, small_job):
 
 
 def test_refused_requests(cluster, small_job, tmp_path):
-    for command in ("status", "watch", "cancel"):
+    for command in ("status", "watch", "cancel", "checkpoint"):
         result = cluster.tessera(command, "j0", check=False)
         assert (result.returncode, 'no job has the id "j0"' in result.stderr) == (1, True)
 
@@ -136,17 +136,31 @@ def test_an_absent_coordinator_is_named():
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}"
-        result = tessera("list", "--coordinator", address, check=False)
-    assert (result.returncode, address in result.stderr) == (1, True)
+        for command in (["list"], ["watch", "j0"]):
+            result = tessera(*command, "--coordinator", address, check=False)
+            assert (result.returncode, address in result.stderr) == (1, True)
+            assert "Trying again" not in result.stderr
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=lambda number: number.name)
-def test_a_lost_worker_is_named_and_the_others_run_the_next_job(cluster, small_job, number):
-    cluster.add_launcher(3)
-    job = start_endless_job(cluster, small_job, 3)
+def test_a_checkpoint_on_request(cluster, small_job):
+    cluster.add_launcher(1)
+    job = start_endless_job(cluster, small_job, 1)
+    first = cluster.tessera("checkpoint", job["id"], "--request-id=a").stdout
+    assert first.startswith(f"{job['out_dir']}/checkpoints/step-")
+    assert os.path.isdir(first.strip())
+    assert cluster.tessera("checkpoint", job["id"], "--request-id=a").stdout == first
+    name = cluster.tessera("checkpoint", job["id"], "--no-wait").stdout
+    assert name == f"jobs/{job['id']}/operations/2\n"
+    cluster.cancel(job["id"])
+    assert cluster.tessera("checkpoint", job["id"], check=False).returncode == 1
+
+
+def test_a_job_without_restarts_fails_on_a_lost_worker_and_the_next_one_runs(cluster, small_job):
+    cluster.add_launcher(3, "--max-restarts=0")
+    job = start_endless_job(cluster, small_job, 3, "restart.max_restarts=0")
     victim = job["workers"][1]["pid"]
     struck = time.time()
-    os.kill(victim, number)
+    os.kill(victim, signal.SIGKILL)
 
     failed = cluster.wait_for_end(job["id"])
     assert failed["state"] == "FAILED"
@@ -177,4 +191,6 @@ def test_a_signal_to_the_launcher_leaves_no_worker(cluster, small_job, number):
     launcher.send_signal(number)
     assert launcher.wait() == (-number if number == signal.SIGKILL else 0)
     assert not any(map(is_alive, pids(job["workers"])))
-    assert cluster.wait_for_end(job["id"])["state"] == "FAILED"
+    waiting = cluster.wait_for_job(job["id"], lambda job: job["interruptions"], "the loss")
+    assert waiting["state"] == "PENDING"
+    assert ("latest" in waiting["checkpoints"]) == (number != signal.SIGKILL)

@@ -5,8 +5,10 @@ import json
 import os
 import pty
 import re
+import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -20,8 +22,9 @@ def saved_job(out: Path) -> dict:
     return json.loads((out / "job.json").read_text())
 
 
-def start_training(job: Path, out: Path, env: dict[str, str] | None = None) -> Process:
-    return start("train", job, ENDLESS, "--workers=2", f"--device={DEVICE}", "--out", out, env=env)
+def start_training(job: Path, out: Path, env: dict[str, str] | None = None, *flags: str) -> Process:
+    flags += ("--workers=2", f"--device={DEVICE}", f"--out={out}")
+    return start("train", job, ENDLESS, *flags, env=env)
 
 
 def wait_for_training(process: Process) -> list[int]:
@@ -57,14 +60,21 @@ def test_synth_then_train(tmp_path):
     assert "\x1b" not in result.stderr
 
 
-def test_an_export_is_never_replaced(small_job, tmp_path):
+def test_the_same_folder_resumes_and_another_model_never_replaces_its_export(small_job, tmp_path):
     assert train(small_job, 1, tmp_path) == saved_job(tmp_path)
-    files = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    longer = train(small_job, 1, tmp_path, overrides=["train.epochs=2"])
+    assert (longer["origin"]["resumed_step"], longer["step"], longer["samples"]) == (20, 40, 4000)
 
-    again = tessera("train", small_job, "--out", tmp_path, "--set=seed=9", check=False)
-    assert again.returncode == 2
-    assert "already holds a job's export" in again.stderr
-    assert all(path.read_bytes() == contents for path, contents in files.items())
+    def assert_refused(cause):
+        files = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+        other = "--set=model.dlrm.top=[8, 1]"
+        again = tessera("train", small_job, "--out", tmp_path, other, check=False)
+        assert (again.returncode, cause in again.stderr) == (2, True), again.stderr
+        assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == files
+
+    assert_refused("model.dlrm.top")
+    shutil.rmtree(tmp_path / "checkpoints")
+    assert_refused("already holds a job's export")
 
 
 def test_a_terminal_gets_a_bar(small_job, tmp_path):
@@ -116,7 +126,11 @@ def test_a_bad_job_is_refused_before_any_worker_starts(small_job, tmp_path, old,
         (["train", "job.yaml", "--workers=0"], "--workers"),
         (["train", "no.yaml"], "no.yaml: cannot read it"),
         (["synth", "--out=x", "--samples=-1"], "samples"),
-        (["launch", "--nnodes=1:2"], "elastic ranges are not supported"),
+        (["launch", "--nnodes=2:1"], "--nnodes 2:1: give a whole number from 2"),
+        (["submit", "job.yaml", "--workers=4:2"], "--workers 4:2: give N or MIN:MAX"),
+        (["submit", "job.yaml", "--workers=2:"], "--workers 2:: give N or MIN:MAX"),
+        (["serve", "--state=x", "--silence-timeout=nan"], "give a number of seconds"),
+        (["serve", "--state", ""], "--state"),
         (["launch", "-m"], "--module: not supported"),
         (["launch", "train.py"], "takes no script"),
         (["list", "--coordinator=127.0.0.1:port"], "127.0.0.1:port"),
@@ -141,6 +155,10 @@ def test_version_and_help():
         "status",
         "watch",
         "cancel",
+        "checkpoint",
+        "export",
+        "inspect",
+        "predict",
     ]:
         assert f"Example:\n  tessera {command} " in tessera(command, "--help").stdout
 
@@ -164,8 +182,8 @@ def test_a_worker_that_cannot_start_fails_the_job(small_job, tmp_path, body, err
     assert error in job["error"]
 
 
-def test_a_worker_that_dies_fails_the_job(small_job, tmp_path):
-    with start_training(small_job, tmp_path) as process:
+def test_a_worker_that_dies_fails_a_job_without_restarts(small_job, tmp_path):
+    with start_training(small_job, tmp_path, None, "--set=restart.max_restarts=0") as process:
         victim = wait_for_training(process)[-1]
         os.kill(victim, signal.SIGKILL)
         assert process.wait() == 1
@@ -197,10 +215,12 @@ def test_ctrl_c_while_workers_start(small_job, tmp_path):
 
 
 def test_a_second_ctrl_c_does_not_wait_for_a_frozen_worker(small_job, tmp_path):
-    with start_training(small_job, tmp_path) as process:
+    patience = ["--shutdown-timeout=600", "--silence-timeout=600"]
+    with start_training(small_job, tmp_path, None, *patience) as process:
         os.kill(wait_for_training(process)[0], signal.SIGSTOP)
         process.send_signal(signal.SIGINT)
         wait_until(lambda: "cancelling" in process.stderr, "the cancel")
+        time.sleep(0.2)  # Signals in quicker succession count as one.
         process.send_signal(signal.SIGINT)
         assert process.wait() == 1
     assert saved_job(tmp_path)["state"] == "CANCELLED"
