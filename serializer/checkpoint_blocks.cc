@@ -7,7 +7,6 @@
 #include <deque>
 #include <future>
 #include <numeric>
-#include <system_error>
 
 #include "serializer/manifest_outline.h"
 
@@ -122,13 +121,8 @@ void CheckpointBlocks::ReadAndCheck(int32_t part, const Run& run, const PageBuff
   const PartFile& file = parts_[part];
   const std::span<std::byte> bytes =
       buffer.bytes().first(BytesOfBlocks(file, run.first, run.count));
-  try {
-    Open(part)->Read(run.first * file.block_bytes, bytes);
-  } catch (const std::system_error&) {
-    // It may have been cut or removed since it was looked at.
-    RequireCheckpointFile(file.checkpoint, file.name, file.bytes, files_);
-    throw;
-  }
+  ReadCheckpointFile(file.checkpoint, file.name, file.bytes, files_,
+                     [&] { Open(part)->Read(run.first * file.block_bytes, bytes); });
   for (int64_t block = run.first; block < run.first + run.count; ++block) {
     const int64_t size = BytesOfBlocks(file, block, 1);
     const std::byte* data = &bytes[(block - run.first) * file.block_bytes];

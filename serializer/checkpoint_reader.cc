@@ -1,7 +1,6 @@
 #include "serializer/checkpoint_reader.h"
 
 #include <chrono>
-#include <system_error>
 #include <thread>
 
 #include "proto/checkpoint.pb.h"
@@ -22,13 +21,11 @@ std::unique_ptr<AdvisoryLock> Pin(const std::filesystem::path& checkpoint, FileS
   const auto deadline = std::chrono::steady_clock::now() + kPinDeadline;
   while (true) {
     RequireCheckpointFile(checkpoint, name, std::nullopt, files);
-    try {
-      auto pin = files.TryLock(checkpoint / name, FileSystem::LockMode::kShared);
-      if (pin || std::chrono::steady_clock::now() > deadline) return pin;
-    } catch (const std::system_error&) {
-      RequireCheckpointFile(checkpoint, name, std::nullopt, files);
-      throw;
-    }
+    std::unique_ptr<AdvisoryLock> pin;
+    ReadCheckpointFile(checkpoint, name, std::nullopt, files, [&] {
+      pin = files.TryLock(checkpoint / name, FileSystem::LockMode::kShared);
+    });
+    if (pin || std::chrono::steady_clock::now() > deadline) return pin;
     std::this_thread::sleep_for(kPinRetryAfter);
   }
 }

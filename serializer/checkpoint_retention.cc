@@ -92,11 +92,14 @@ void RetireCheckpoints(const std::vector<std::filesystem::path>& checkpoints, in
   }
 
   int kept = 0;
+  // All of a chain is lost with one flipped bit in its full checkpoint.
+  int fulls_wanted = std::min(keep, 2);
   std::set<int64_t> needed;
   for (const auto& [step, condition] : conditions) {
     // There is no telling which bases it needs.
     if (condition.manifest == Condition::Manifest::kNewer) return;
-    if (kept >= keep && !needed.contains(step) && condition.path != spared) {
+    const bool is_wanted_full = condition.looks_whole && !condition.base && fulls_wanted > 0;
+    if (kept >= keep && !is_wanted_full && !needed.contains(step) && condition.path != spared) {
       const std::filesystem::path manifest = condition.path / kManifestName;
       const bool is_lockable = files.Status(manifest, Links::kRefuse).kind == Kind::kFile;
       const auto lock =
@@ -109,6 +112,7 @@ void RetireCheckpoints(const std::vector<std::filesystem::path>& checkpoints, in
       if (condition.manifest == Condition::Manifest::kDamaged) return;
     }
     if (condition.looks_whole) ++kept;
+    if (is_wanted_full) --fulls_wanted;
     if (condition.base) needed.insert(condition.base->step);
   }
 }

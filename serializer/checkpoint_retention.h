@@ -26,7 +26,8 @@ void RequireParts(const ManifestOutline& outline, FileSystem& files);
 
 // Calls `remove` for each checkpoint that may go, dependents before their bases, with readers
 // locked out. These stay: all down to the `keep`th that looks whole, `spared`, those that are being
-// read, and the bases of all that stay. `checkpoints` are newest first.
+// read, and the bases of all that stay. So do two full ones, if `keep` is above 1.
+// `checkpoints` are newest first.
 void RetireCheckpoints(const std::vector<std::filesystem::path>& checkpoints, int keep,
                        const std::filesystem::path& spared, FileSystem& files,
                        const std::function<void(const std::filesystem::path&)>& remove);

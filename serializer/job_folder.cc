@@ -1,5 +1,6 @@
 #include "serializer/job_folder.h"
 
+#include <algorithm>
 #include <charconv>
 #include <stdexcept>
 #include <string_view>
@@ -16,6 +17,8 @@ using Path = std::filesystem::path;
 
 constexpr std::string_view kCheckpoints = "checkpoints";
 constexpr std::string_view kScratchPrefix = ".scratch-";
+// Scratch folders are deleted, so no name of a user's may be taken for one.
+constexpr std::string_view kScratchSuffix = ".tessera";
 // In a scratch folder: another attempt's scratch folder; something that is to be deleted; and
 // something that left its place for a moment, and goes back there if the attempt ends just then.
 constexpr std::string_view kEndedPrefix = ".ended";
@@ -52,6 +55,15 @@ std::optional<int64_t> GenerationOf(const std::string& name, const std::string& 
   return generation;
 }
 
+// Whether the old folder holds nothing but earlier versions of its successor's files.
+bool IsSuperseded(const Path& old, const Path& successor, FileSystem& files) {
+  return KindOf(old, files) == Kind::kFolder &&
+         std::ranges::all_of(files.List(old), [&](const std::string& name) {
+           return KindOf(old / name, files) == Kind::kFile &&
+                  KindOf(successor / name, files) == Kind::kFile;
+         });
+}
+
 void WriteDurably(const Path& path, const std::string& text, FileSystem& files) {
   const std::unique_ptr<AppendOnlyFile> file = files.Create(path);
   file->Append(std::as_bytes(std::span(text)));
@@ -85,7 +97,8 @@ std::vector<Path> CheckpointsAt(const Path& path, FileSystem& files) {
 }
 
 Path FolderLease::ScratchOf(const Path& job_folder, const std::string& job_id, int64_t generation) {
-  const std::string name = std::string(kScratchPrefix) + job_id + "-" + std::to_string(generation);
+  const std::string name = std::string(kScratchPrefix) + job_id + "-" + std::to_string(generation) +
+                           std::string(kScratchSuffix);
   RequireOneName(name);
   return job_folder / name;
 }
@@ -116,7 +129,8 @@ FolderLease::~FolderLease() {
 void FolderLease::EndOtherLeases(const std::string& job_id, int64_t generation) {
   std::vector<std::string> others = files_.List(job_folder_);
   std::erase_if(others, [&](const std::string& name) {
-    return !name.starts_with(kScratchPrefix) || name == scratch_.filename();
+    return !name.starts_with(kScratchPrefix) || !name.ends_with(kScratchSuffix) ||
+           name == scratch_.filename();
   });
   for (const std::string& name : others) {
     const int64_t other = GenerationOf(name, job_id).value_or(generation);
@@ -181,7 +195,7 @@ Path FolderLease::Commit(v1::CheckpointManifest& manifest,
   return checkpoint;
 }
 
-void FolderLease::Retain(int keep) {
+void FolderLease::Retain(int keep, const std::function<void()>& headway) {
   // Or else a checkpoint that was replaced could take the place again, once that is free.
   Settle(scratch_);
   const auto retire = [&](const Path& checkpoint) {
@@ -190,7 +204,7 @@ void FolderLease::Retain(int keep) {
     Retire(checkpoint);
   };
   RetireCheckpoints(ListCheckpoints(job_folder_, files_), keep, last_committed_, files_, retire);
-  DeleteRetired();
+  DeleteRetired(headway);
 }
 
 void FolderLease::SetAside(const Path& checkpoint) {
@@ -228,24 +242,27 @@ void FolderLease::Publish(const std::string& name) {
 
 void FolderLease::Replace(const Path& source, const Path& target) {
   const Kind old = KindOf(target, files_);
-  const bool one_rename_does =
-      old == Kind::kMissing || (old != Kind::kFolder && KindOf(source, files_) != Kind::kFolder);
-  if (one_rename_does) {
+  if (old == Kind::kMissing || (old != Kind::kFolder && KindOf(source, files_) != Kind::kFolder)) {
     files_.Rename(source, target);
-  } else if (!files_.Exchange(source, target)) {
-    Settle(scratch_);
-    files_.Rename(target, scratch_ / Prefixed(kDisplacedPrefix, target));
-    try {
+    files_.SyncFolder(target.parent_path());
+    return;
+  }
+  Settle(scratch_);
+  // Either way the old one ends up under this name, where no lease deletes it unseen.
+  const Path displaced = scratch_ / Prefixed(kDisplacedPrefix, target);
+  try {
+    files_.Rename(source, displaced);
+    if (!files_.Exchange(displaced, target)) {
+      files_.Rename(displaced, source);
+      files_.Rename(target, displaced);
       files_.Rename(source, target);
-    } catch (const std::system_error&) {
-      TryToTidy([&] { Settle(scratch_); });
-      throw;
     }
+  } catch (const std::system_error&) {
+    TryToTidy([&] { Settle(scratch_); });
+    throw;
   }
   files_.SyncFolder(target.parent_path());
-  if (one_rename_does) return;
   TryToTidy([&] {
-    Delete(source);
     Settle(scratch_);
     DeleteRetired();
   });
@@ -253,16 +270,22 @@ void FolderLease::Replace(const Path& source, const Path& target) {
 
 void FolderLease::Settle(const Path& folder) {
   for (const std::string& name : files_.List(folder)) {
-    if (name.starts_with(kEndedPrefix) && KindOf(folder / name, files_) == Kind::kFolder) {
-      Settle(folder / name);
-    } else if (name.starts_with(kDisplacedPrefix)) {
-      const std::string own_name = name.substr(kDisplacedPrefix.size());
-      const Path home =
-          StepOfCheckpointName(own_name) ? CheckpointsOf(job_folder_, files_) : job_folder_;
-      const bool has_successor = KindOf(home / own_name, files_) != Kind::kMissing;
-      if (!has_successor) files_.Rename(folder / name, home / own_name);
+    const Path path = folder / name;
+    if (name.starts_with(kEndedPrefix) && KindOf(path, files_) == Kind::kFolder) Settle(path);
+    if (!name.starts_with(kDisplacedPrefix)) continue;
+    const std::string own_name = name.substr(kDisplacedPrefix.size());
+    const bool is_checkpoint = StepOfCheckpointName(own_name).has_value();
+    const Path home = is_checkpoint ? CheckpointsOf(job_folder_, files_) : job_folder_;
+    const Path place = home / own_name;
+    if (KindOf(place, files_) == Kind::kMissing) {
+      files_.Rename(path, place);
       files_.SyncFolder(home);
-      if (has_successor) Retire(folder / name);
+    } else if (is_checkpoint || IsSuperseded(path, place, files_)) {
+      files_.SyncFolder(home);
+      Retire(path);
+    } else {
+      files_.Rename(path, UnusedName(place.string() + ".previous"));
+      files_.SyncFolder(home);
     }
   }
 }
@@ -271,9 +294,9 @@ void FolderLease::Retire(const Path& path) {
   files_.Rename(path, UnusedName(scratch_ / Prefixed(kRetiredPrefix, path)));
 }
 
-void FolderLease::DeleteRetired() {
+void FolderLease::DeleteRetired(const std::function<void()>& headway) {
   for (const std::string& name : files_.List(scratch_)) {
-    if (name.starts_with(kRetiredPrefix)) Delete(scratch_ / name);
+    if (name.starts_with(kRetiredPrefix)) Delete(scratch_ / name, headway);
   }
 }
 
@@ -284,11 +307,18 @@ void FolderLease::SyncNames() {
   }
 }
 
-void FolderLease::Delete(const Path& path) {
-  if (KindOf(path, files_) == Kind::kMissing) return;
+void FolderLease::Delete(const Path& path, const std::function<void()>& headway) {
+  const Kind kind = KindOf(path, files_);
+  if (kind == Kind::kMissing) return;
   // What has left its place must not return there after a crash, with files missing.
   SyncNames();
-  RemoveTree(path, files_);
+  if (kind == Kind::kFolder) {
+    for (const std::string& name : files_.List(path)) {
+      RemoveTree(path / name, files_);
+      headway();
+    }
+  }
+  files_.Remove(path);
 }
 
 void FolderLease::Discard(const Path& path) noexcept {

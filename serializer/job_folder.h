@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -56,15 +57,17 @@ class FolderLease {
                                const std::vector<StateTensor>& tensors);
 
   // Removes all but the `keep` newest checkpoints that look whole, the one that this lease
-  // committed last, those that are being read, and the bases of all these.
-  void Retain(int keep);
+  // committed last, those that are being read, and the bases of all these. With `keep` above 1, two
+  // full checkpoints stay too. Calls `headway` for each file that it removes.
+  void Retain(int keep, const std::function<void()>& headway = [] {});
   // Renames a checkpoint that cannot be used, so that it is kept for people but no longer listed.
   void SetAside(const std::filesystem::path& checkpoint);
   // Whether every file of a checkpoint and its bases is there, with its size. It reads no part.
   bool LooksWhole(const std::filesystem::path& checkpoint) const;
 
   // Puts the durable file or folder `scratch() / name` in the place of `job_folder / name`. Where
-  // folders cannot be swapped, a crash may leave the old one for the next lease to put back.
+  // folders cannot be swapped, a crash may leave the old one for the next lease to put back. An old
+  // folder that holds more than earlier versions of the new files is kept, as `NAME.previous`.
   void Publish(const std::string& name);
 
  private:
@@ -72,14 +75,15 @@ class FolderLease {
   void Release() noexcept;
   // Moves `source` out of the scratch folder, durably.
   void Replace(const std::filesystem::path& source, const std::filesystem::path& target);
-  // Whatever a scratch folder has displaced goes back, or is retired if its place was taken.
+  // Whatever a scratch folder has displaced goes back. If its place was taken, it is retired or
+  // kept under another name.
   void Settle(const std::filesystem::path& folder);
   // Moves something into the scratch folder, for DeleteRetired.
   void Retire(const std::filesystem::path& path);
-  void DeleteRetired();
+  void DeleteRetired(const std::function<void()>& headway = [] {});
   void SyncNames();
   // Both remove something in the scratch folder, and the second gives up silently.
-  void Delete(const std::filesystem::path& path);
+  void Delete(const std::filesystem::path& path, const std::function<void()>& headway = [] {});
   void Discard(const std::filesystem::path& path) noexcept;
   // `wanted`, or else with a number.
   std::filesystem::path UnusedName(const std::filesystem::path& wanted) const;

@@ -5,7 +5,6 @@
 
 #include <random>
 #include <stdexcept>
-#include <system_error>
 
 #include "proto/checkpoint.pb.h"
 #include "proto/message_json.h"
@@ -29,18 +28,15 @@ void CheckManifestSize(int64_t bytes, const std::filesystem::path& checkpoint) {
 std::string ReadText(const std::filesystem::path& checkpoint, FileSystem& files) {
   const std::string name(kManifestName);
   RequireCheckpointFile(checkpoint, name, std::nullopt, files);
-  try {
+  std::string text;
+  ReadCheckpointFile(checkpoint, name, std::nullopt, files, [&] {
     const auto file =
         files.Open(checkpoint / name, FileSystem::Links::kRefuse, FileSystem::Caching::kCached);
     CheckManifestSize(file->size(), checkpoint);
-    std::string text(file->size(), '\0');
+    text.resize(file->size());
     file->Read(0, std::as_writable_bytes(std::span(text)));
-    return text;
-  } catch (const std::system_error&) {
-    // It may have been removed just now.
-    RequireCheckpointFile(checkpoint, name, std::nullopt, files);
-    throw;
-  }
+  });
+  return text;
 }
 
 // Throws std::invalid_argument with the fault.

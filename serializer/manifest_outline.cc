@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <cerrno>
 #include <set>
 #include <stdexcept>
 #include <string_view>
+#include <system_error>
 #include <utility>
 
 #include "serializer/part_layout.h"
@@ -45,6 +47,24 @@ void CheckPart(const ManifestOutline& outline, const PartOutline& part) {
   for (const Piece& piece : part.pieces) {
     const int32_t replica = piece.replica.value_or(0);
     Require(replica >= 0 && replica < outline.replicas, "a piece's replica does not exist");
+  }
+}
+
+// File systems report a bad sector or a failed checksum of their own with these.
+bool MeansBadData(const std::system_error& error) {
+  const int number = error.code().value();
+  return number == EIO || number == EBADMSG || number == EUCLEAN;
+}
+
+void TryTwice(const std::filesystem::path& checkpoint, const std::string& file,
+              const std::function<void()>& action) {
+  for (int tries = 1;; ++tries) {
+    try {
+      return action();
+    } catch (const std::system_error& error) {
+      if (!MeansBadData(error)) throw;
+      if (tries == 2) ThrowDamage(checkpoint, file + " cannot be read: " + error.code().message());
+    }
   }
 }
 
@@ -107,7 +127,8 @@ std::vector<ManifestOutline> ReadChain(ManifestOutline newest, FileSystem& files
 
 void RequireCheckpointFile(const std::filesystem::path& checkpoint, const std::string& file,
                            std::optional<int64_t> bytes, FileSystem& files) {
-  const PathStatus status = files.Status(checkpoint / file, Links::kRefuse);
+  PathStatus status;
+  TryTwice(checkpoint, file, [&] { status = files.Status(checkpoint / file, Links::kRefuse); });
   if (status.kind == Kind::kMissing) {
     if (files.Status(checkpoint, Links::kFollow).kind == Kind::kMissing) {
       throw DamagedCheckpoint(checkpoint, "checkpoint " + checkpoint.string() +
@@ -120,6 +141,17 @@ void RequireCheckpointFile(const std::filesystem::path& checkpoint, const std::s
     ThrowDamage(checkpoint, file + (status.bytes < *bytes ? " is cut short" : " has grown") +
                                 ": it has " + std::to_string(status.bytes) + " bytes, not " +
                                 std::to_string(*bytes));
+  }
+}
+
+void ReadCheckpointFile(const std::filesystem::path& checkpoint, const std::string& file,
+                        std::optional<int64_t> bytes, FileSystem& files,
+                        const std::function<void()>& read) {
+  try {
+    TryTwice(checkpoint, file, read);
+  } catch (const std::system_error&) {
+    RequireCheckpointFile(checkpoint, file, bytes, files);
+    throw;
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -58,6 +59,12 @@ std::vector<ManifestOutline> ReadChain(ManifestOutline newest, FileSystem& files
 // given.
 void RequireCheckpointFile(const std::filesystem::path& checkpoint, const std::string& file,
                            std::optional<int64_t> bytes, FileSystem& files);
+
+// Calls `read`, which touches that file. If it fails, a file that has just gone or been cut is
+// damage, and so is one for which the disk reports bad data twice.
+void ReadCheckpointFile(const std::filesystem::path& checkpoint, const std::string& file,
+                        std::optional<int64_t> bytes, FileSystem& files,
+                        const std::function<void()>& read);
 
 [[noreturn]] void ThrowDamage(const std::filesystem::path& checkpoint, const std::string& fault);
 

@@ -134,6 +134,30 @@ TEST_CASE("that test notices each sync that is dropped") {
   CHECK_FALSE(FaultAtAnyCut(files, 1).empty());
 }
 
+TEST_CASE("a user's file in an export outlives its replacement, whenever the power fails") {
+  SimulatedFileSystem files;
+  files.can_exchange = GENERATE(true, false);
+  FolderLease lease(kJob, "job", 1, files);
+  Export(lease, files, 1);
+  SetContents(kJob / "export/notes", "mine", files);
+  files.SyncFolder(kJob / "export");
+  uint32_t seed = 0;
+  const auto check = [&](std::string_view, const Path&) {
+    for (const double names_last : {0.0, 0.5, 0.5, 1.0}) {
+      const auto after = files.AfterCrash(names_last, ++seed);
+      const FolderLease next(kJob, "job", 2, *after);
+      const bool is_replaced = ContentsOf(kJob / "export/model", *after) == "2";
+      CHECK(ContentsOf(kJob / (is_replaced ? "export.previous" : "export") / "notes", *after) ==
+            "mine");
+    }
+  };
+  files.before = check;
+  Export(lease, files, 2);
+  files.before = nullptr;
+  check("", "");
+  CHECK(ContentsOf(kJob / "export.previous/notes", files) == "mine");
+}
+
 // A short job that still commits, replaces, retires and exports.
 const std::vector<Save> kFewSaves = {{1, true}, {2, false}, {4, true}, {4, true}};
 

@@ -7,6 +7,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
+#include <cerrno>
 #include <system_error>
 
 #include "serializer/manifest_outline.h"
@@ -155,16 +156,23 @@ TEST_CASE("a newer format is refused, whatever follows its version") {
                                         ContainsSubstring("Use the release that wrote it"));
 }
 
-TEST_CASE("a failing disk is not taken for damage") {
+TEST_CASE("bad data from the disk is damage the second time, and other failures never are") {
   SimulatedFileSystem files;
   const Chain chain("/job", files);
   const std::string failing = GENERATE("open", "read", "status");
   const std::string name = GENERATE(kPart, "manifest.json");
+  int error = GENERATE(EIO, EBADMSG, EUCLEAN);
+  int failures = 1;
   files.before = [&](std::string_view operation, const fs::path& path) {
-    if (operation == failing && path.filename() == name) {
-      throw std::system_error(std::make_error_code(std::errc::io_error));
+    if (operation == failing && path == chain.base.path / name && failures-- > 0) {
+      throw std::system_error(error, std::generic_category());
     }
   };
+  CHECK(chain.Damage() == "none");
+  failures = 2;
+  CHECK_THAT(chain.Damage(), ContainsSubstring("step-1 is damaged: " + name + " cannot be read"));
+  failures = 100;
+  error = EMFILE;
   CHECK_THROWS_AS(chain.Damage(), std::system_error);
   files.before = nullptr;
 }

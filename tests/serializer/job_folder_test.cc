@@ -80,7 +80,11 @@ TEST_CASE_METHOD(RealJob, "retention keeps the newest and all that they build on
   const SavedSample fourth = Save(4);
   CHECK(Retain(2) == Steps{4, 3, 2, 1});
   Save(6, fourth);
-  CHECK(Retain(2) == Steps{6, 4});
+  // The full checkpoint of the chain before stays too, but for `keep` 1.
+  CHECK(Retain(2) == Steps{6, 4, 1});
+  int removed_files = 0;
+  lease.Retain(1, [&] { ++removed_files; });
+  CHECK(removed_files == 3);
   CHECK(Retain(0) == Steps{6, 4});
   CHECK(files.List(lease.scratch()).empty());
 }
@@ -220,12 +224,16 @@ TEST_CASE_METHOD(RealJob, "files and folders take the place of either") {
     CHECK(ContentsOf(folder / file) == text);
     CHECK(files.List(lease.scratch()).empty());
   };
+  publish("export/old", "0");
   publish("export/old", "1");
+  CHECK_FALSE(fs::exists(folder / "export.previous"));
   publish("export/new", "2");
   CHECK_FALSE(fs::exists(folder / "export/old"));
+  CHECK(ContentsOf(folder / "export.previous/old") == "1");
   publish("export", "3");
   publish("export", "4");
   publish("export/again", "5");
+  CHECK(ContentsOf(folder / "export.previous-3") == "4");
   CHECK_THROWS_AS(lease.Publish("../export"), std::invalid_argument);
 }
 
@@ -235,7 +243,7 @@ TEST_CASE_METHOD(RealJob, "nothing is written or removed through a link") {
   other.Save(2);
   const std::string before = Picture(other.folder, files);
   fs::create_directory_symlink(other.folder, Save(1).path / "planted");
-  fs::create_directory_symlink(other.folder, folder / ".scratch-old-1");
+  fs::create_directory_symlink(other.folder, FolderLease::ScratchOf(folder, "old", 1));
   fs::create_directory_symlink(other.folder, FolderLease::ScratchOf(folder, "job", 2));
   FolderLease next(folder, "job", 2);
   SaveSample(StepSample(3), next, files);
@@ -252,9 +260,16 @@ TEST_CASE_METHOD(RealJob, "nothing is written or removed through a link") {
 TEST_CASE_METHOD(RealJob, "only an earlier generation of the same job is turned away") {
   const FolderLease tenth(folder, "job", 10);
   CHECK_THROWS_WITH(FolderLease(folder, "job", 9), ContainsSubstring("generation 10 has taken"));
-  CHECK(files.List(folder) == std::vector<std::string>{".scratch-job-10"});
+  CHECK(files.List(folder) == std::vector<std::string>{".scratch-job-10.tessera"});
   const FolderLease other(folder, "job-10", 1);
-  CHECK(files.List(folder) == std::vector<std::string>{".scratch-job-10-1"});
+  CHECK(files.List(folder) == std::vector<std::string>{".scratch-job-10-1.tessera"});
+}
+
+TEST_CASE_METHOD(RealJob, "a user's folder is not taken for a lease's") {
+  const fs::path own = folder / GENERATE(".scratch-notes", ".scratch-job-7", ".scratch-2026-03");
+  fs::create_directory(own);
+  const FolderLease next(folder, "job", 2);
+  CHECK(fs::exists(own));
 }
 
 TEST_CASE("a lease that is taken away, at any operation, changes nothing from then on") {
