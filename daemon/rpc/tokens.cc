@@ -48,10 +48,9 @@ std::string_view Trimmed(std::string_view text) {
 
 // Empty if the header is of another scheme.
 std::string_view BearerOf(std::string_view authorization) {
-  constexpr std::string_view kScheme = "Bearer ";
-  if (authorization.size() < kScheme.size()) return {};
-  if (strncasecmp(authorization.data(), kScheme.data(), kScheme.size()) != 0) return {};
-  return Trimmed(authorization.substr(kScheme.size()));
+  const std::string scheme(authorization.substr(0, authorization.find(' ')));
+  if (strcasecmp(scheme.c_str(), "Bearer") != 0) return {};
+  return Trimmed(authorization.substr(scheme.size()));
 }
 
 std::string RemedyFor(Role needed) {
