@@ -151,6 +151,8 @@ void AllowedRoots::CheckTree(const fs::path& top) const {
 std::vector<fs::path> AllowedRoots::CheckedMatches(const std::string& pattern) const {
   std::vector<fs::path> matches = {fs::path()};
   for (const fs::path& part : fs::path(pattern)) {
+    // glob() drops a backslash before a slash, so it would follow `..\/` up a folder.
+    if (part.native().ends_with('\\')) Refuse(pattern);
     if (const std::optional<std::string> literal = LiteralOf(part)) {
       for (fs::path& match : matches)
         match /= *literal;

@@ -46,12 +46,14 @@ std::string ChecksumDigits(uint64_t checksum) {
 }
 
 uint64_t ReadThrough(const ReadOnlyFile& file,
-                     const std::function<void(std::span<const std::byte>)>& take) {
+                     const std::function<void(std::span<const std::byte>)>& take,
+                     int64_t most_bytes) {
   constexpr int64_t kBlockBytes = 4 << 20;
+  const int64_t size = std::min(file.size(), most_bytes);
   RunningChecksum checksum;
   std::vector<std::byte> block;
-  for (int64_t offset = 0; offset < file.size(); offset += kBlockBytes) {
-    block.resize(std::min(kBlockBytes, file.size() - offset));
+  for (int64_t offset = 0; offset < size; offset += kBlockBytes) {
+    block.resize(std::min(kBlockBytes, size - offset));
     file.Read(offset, block);
     checksum.Add(block);
     take(block);

@@ -66,8 +66,10 @@ class RunningChecksum {
 // As `model.json` writes it.
 std::string ChecksumDigits(uint64_t checksum);
 
-// Passes all of a file to `take`, a few MiB at a time, and returns its checksum.
+// Passes a file to `take`, a few MiB at a time, and returns the checksum of what it passed: all of
+// it, or its first `most_bytes`.
 uint64_t ReadThrough(const ReadOnlyFile& file,
-                     const std::function<void(std::span<const std::byte>)>& take);
+                     const std::function<void(std::span<const std::byte>)>& take,
+                     int64_t most_bytes = INT64_MAX);
 
 }  // namespace tessera

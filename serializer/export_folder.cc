@@ -1,6 +1,9 @@
 #include "serializer/export_folder.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <random>
@@ -49,11 +52,34 @@ std::vector<std::string> CheckReplaceable(const fs::path& folder) {
   return names;
 }
 
+bool IsMountPoint(const fs::path& folder) {
+  struct statx status{};
+  return statx(AT_FDCWD, folder.c_str(), 0, 0, &status) == 0 &&
+         (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
+}
+
+// Found out before the download, not after it.
+void CheckRenamable(const fs::path& folder) {
+  const char* cause = nullptr;
+  if (IsMountPoint(folder)) {
+    cause = "it is a mount point";
+  } else if (folder == fs::current_path()) {
+    cause = "it is the working folder";
+  } else if (access(folder.parent_path().c_str(), W_OK) != 0) {
+    cause = "the folder above it cannot be written";
+  }
+  if (cause == nullptr) return;
+  throw std::invalid_argument(fmt::format(
+      "{}: an export is renamed into place, and {}. Name a new folder within it, or elsewhere.",
+      folder.string(), cause));
+}
+
 fs::path PreparePlace(const fs::path& given) {
   fs::path folder = fs::weakly_canonical(fs::absolute(given));
   if (!folder.has_filename()) folder = folder.parent_path();
   CheckReplaceable(folder);
   MakeFolders(folder.parent_path());
+  CheckRenamable(folder);
   return folder;
 }
 

@@ -42,7 +42,8 @@ std::vector<ExportVocabulary> VocabulariesOf(const CheckpointReader& checkpoint,
   std::vector<ExportVocabulary> vocabularies;
   vocabularies.reserve(files.size());
   for (size_t index = 0; index < files.size(); ++index) {
-    vocabularies.push_back({names[index], files[index], record.vocabularies(index).checksum()});
+    const v1::InputDigest& digest = record.vocabularies(static_cast<int>(index));
+    vocabularies.push_back({names[index], files[index], digest.checksum(), digest.bytes()});
   }
   return vocabularies;
 }

@@ -176,9 +176,10 @@ class ExportWriter::Impl {
                                ": this vocabulary has changed since the model was trained, so ids "
                                "would find the wrong rows. Put it back and export again.");
     };
-    check(ReadThrough(file, [](std::span<const std::byte>) {}));
-    BeginListedFile(name, file.size());
-    check(ReadThrough(file, [this](std::span<const std::byte> bytes) { Send(bytes); }));
+    const int64_t size = std::min(file.size(), vocabulary.bytes);
+    check(ReadThrough(file, [](std::span<const std::byte>) {}, size));
+    BeginListedFile(name, size);
+    check(ReadThrough(file, [this](std::span<const std::byte> bytes) { Send(bytes); }, size));
     EndListedFile();
   }
 

@@ -34,6 +34,7 @@ struct ExportVocabulary {
   std::string name_in_model;
   std::filesystem::path file;
   std::optional<uint64_t> checksum;  // Of the file that the model was trained with.
+  int64_t bytes = INT64_MAX;         // Of that file. What has been added since is left out.
 };
 
 struct ExportContents {

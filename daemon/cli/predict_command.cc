@@ -46,7 +46,7 @@ ExitCode RunPredict(const Arguments& arguments) {
     argv.push_back(word.data());
   }
   argv.push_back(nullptr);
-  execvp(argv[0], argv.data());
+  execv(argv[0], argv.data());
   const int error = errno;
   throw std::system_error(error, std::generic_category(),
                           "cannot start " + words[0] + ", which belongs beside this program");

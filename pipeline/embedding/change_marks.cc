@@ -22,7 +22,7 @@ void ChangeMarks::NoteLists(const std::vector<RowList>& lists, Stream& stream) {
   if (!listed.empty()) rows_->AddLists(listed, stream);
 }
 
-const std::vector<RowSelection>& ChangeMarks::Take(Stream& stream) {
+const std::vector<RowSelection>& ChangeMarks::Take(int64_t most_list_bytes, Stream& stream) {
   if (!rows_) {
     RunAndWait(device_, stream,
                [this](StreamHandle handle) { rows_.emplace(device_, tiles_).Initialize(handle); });
@@ -37,8 +37,16 @@ const std::vector<RowSelection>& ChangeMarks::Take(Stream& stream) {
   for (int32_t tile = 0; tile < tiles_.size; ++tile) {
     const TileView& view = tiles_.host[tile];
     const bool is_replicated = view.gradient != nullptr;
-    taken_[tile].is_whole = is_whole_[tile] || is_replicated || 2 * counts[tile] > view.rows;
-    if (!taken_[tile].is_whole) taken_[tile].rows = rows_->RowsOf(tile, counts[tile], stream);
+    const int64_t list_bytes = counts[tile] * static_cast<int64_t>(sizeof(int64_t));
+    taken_[tile].is_whole = is_whole_[tile] || is_replicated || 2 * counts[tile] > view.rows ||
+                            list_bytes > most_list_bytes;
+    if (taken_[tile].is_whole) continue;
+    try {
+      taken_[tile].rows = rows_->RowsOf(tile, counts[tile], stream);
+      most_list_bytes -= list_bytes;
+    } catch (const OutOfMemory&) {
+      taken_[tile].is_whole = true;
+    }
   }
   is_whole_.assign(tiles_.size, false);
   stream.Run([this](StreamHandle handle) { rows_->Clear(handle); });

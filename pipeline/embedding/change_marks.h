@@ -17,10 +17,10 @@ class ChangeMarks {
   // The lists' rows are in device memory, and a list without rows is a whole tile.
   void NoteLists(const std::vector<RowList>& lists, Stream& stream);
 
-  // For a snapshot: the changes of each tile, which are valid until the next call. A replicated
-  // tile is whole, and so is one that has mostly changed. They count as changes again next time
-  // unless Commit comes between.
-  const std::vector<RowSelection>& Take(Stream& stream);
+  // For a snapshot: the changes of each tile, which are valid until the next call. A tile is
+  // whole if it is replicated or has mostly changed, and where the lists would take more than
+  // `most_list_bytes`. They count as changes again next time unless Commit comes between.
+  const std::vector<RowSelection>& Take(int64_t most_list_bytes, Stream& stream);
   void Commit() { taken_.clear(); }
 
  private:

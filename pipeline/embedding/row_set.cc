@@ -64,6 +64,11 @@ void RowSet::FillLists(const std::vector<RowList>& lists, Stream& stream) {
 
 std::vector<int64_t> RowSet::RowsOf(int32_t tile, int64_t count, Stream& stream) {
   if (count == 0) return {};
+  if (!device_.IsDiscrete()) {
+    std::vector<int64_t> rows(count);
+    FillLists({{.rows = rows.data(), .count = count, .tile = tile}}, stream);
+    return rows;
+  }
   rows_.Reserve(count * sizeof(int64_t));
   const RowList list = {.rows = rows_.data<int64_t>(), .count = count, .tile = tile};
   FillLists({list}, stream);

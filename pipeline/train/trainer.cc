@@ -54,7 +54,9 @@ v1::Progress RankTrainer::Run() {
   shard_.WithWholeModel(log_.progress().step(), stages_.compute_stream(), [this] {
     // The export comes first, so that a fault in the held-out data costs no training.
     if (job_.export_().enabled()) Export();
-    if (Evaluate()) log_.SetPhase(v1::Progress::FINISHED);
+    if (!Evaluate()) return;
+    RequireSaved();
+    log_.SetPhase(v1::Progress::FINISHED);
   });
   return log_.progress();
 }
@@ -176,7 +178,7 @@ bool RankTrainer::Train() {
       log_.SetPhase(v1::Progress::TRAINING);
     }
   }
-  checkpointer_->SaveAtEnd(BeginCheckpoint(loop));
+  is_saved_ = checkpointer_->SaveAtEnd(BeginCheckpoint(loop));
   log_.SetCheckpoints(checkpointer_->progress());
   return log_.progress().step() == total_steps;
 }
@@ -191,6 +193,13 @@ SavePoint RankTrainer::BeginCheckpoint(const StepLoop& loop) {
 
 void RankTrainer::PollCheckpoints() {
   if (checkpointer_->Poll()) log_.SetCheckpoints(checkpointer_->progress());
+}
+
+void RankTrainer::RequireSaved() const {
+  if (is_saved_) return;
+  throw std::runtime_error(fmt::format(
+      "the job trained to its end{}, but {} The same --out then resumes from its last checkpoint.",
+      job_.export_().enabled() ? " and wrote its export" : "", checkpointer_->progress().error()));
 }
 
 void RankTrainer::Export() {

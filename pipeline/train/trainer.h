@@ -40,6 +40,7 @@ class RankTrainer {
   bool Evaluate();
   SavePoint BeginCheckpoint(const StepLoop& loop);
   void PollCheckpoints();
+  void RequireSaved() const;
   void Export();
 
   const v1::Assignment& assignment_;
@@ -64,6 +65,7 @@ class RankTrainer {
   int64_t bad_rows_in_pass_ = 0;
   SyncTimeline sync_timeline_;
   std::optional<Checkpointer> checkpointer_;
+  bool is_saved_ = false;
 };
 
 }  // namespace tessera

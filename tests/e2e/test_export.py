@@ -101,6 +101,9 @@ def test_the_streamed_export_is_the_jobs_own(workers, tmp_path, job, table_dtype
         assert file["checksum"] == f"{xxh3(own[file['name']]):016x}"
     assert files_of(export(workers, ended, tmp_path / "copy")) == own
 
+    with (tmp_path / "countries.txt").open("a") as vocabulary:
+        vocabulary.write("added later\n")
+    assert files_of(export(workers, ended, tmp_path / "copy")) == own
     (tmp_path / "countries.txt").write_text("fr\nde\n")
     assert "countries.txt: this vocabulary has changed" in refusal(
         workers, ended, tmp_path / "changed"

@@ -5,11 +5,27 @@
 
 #include <cerrno>
 #include <future>
+#include <iostream>
 #include <string>
 #include <system_error>
 #include <vector>
 
 namespace tessera {
+namespace {
+
+// Gloo greets on standard output from every rank's thread, and Catch2's capture of that stream is
+// not thread-safe.
+class MutedOutput {
+ public:
+  MutedOutput() : buffer_(std::cout.rdbuf(nullptr)) {}
+  MutedOutput(const MutedOutput&) = delete;
+  ~MutedOutput() { std::cout.rdbuf(buffer_); }
+
+ private:
+  std::streambuf* buffer_;
+};
+
+}  // namespace
 
 void RunRanks(int size, const std::function<void(const RendezvousOptions&)>& rank,
               std::chrono::milliseconds timeout) {
@@ -22,6 +38,7 @@ void RunRanks(int size, const std::function<void(const RendezvousOptions&)>& ran
     throw std::system_error(errno, std::generic_category(), "cannot listen on loopback");
   }
 
+  const MutedOutput muted;
   std::vector<std::future<void>> ranks;
   for (int index = 0; index < size; ++index) {
     const RendezvousOptions options = {

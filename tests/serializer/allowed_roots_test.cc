@@ -72,8 +72,9 @@ TEST_CASE_METHOD(RootsTree, "folders and globs are judged by all that they reach
                               "root/day\\[1]/*", "door/alias/?.csv"}) {
     CHECK(Verdict(allowed) == "allowed");
   }
-  for (const char* refused : {"root", "root/mixed", "root/*.csv", "root/m*/*/a.csv", "roo?/clean",
-                              "root/.*/secret/*", "root/cl*/../../secret/*", "root/\\../secret"}) {
+  for (const char* refused :
+       {"root", "root/mixed", "root/*.csv", "root/m*/*/a.csv", "roo?/clean", "root/.*/secret/*",
+        "root/cl*/../../secret/*", "root/\\../secret", "root/..\\/secret/a*"}) {
     CAPTURE(refused);
     CHECK_THAT(Verdict(refused), ContainsSubstring("leads outside the folders that jobs may read"));
   }

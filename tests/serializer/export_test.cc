@@ -128,6 +128,15 @@ TEST_CASE("every table type reads back, whatever the chunks") {
   }
 }
 
+TEST_CASE("the working folder is refused before anything is written") {
+  const SmallModel model;
+  const fs::path before = fs::current_path();
+  fs::create_directory(model.scratch.path() / "here");
+  fs::current_path(model.scratch.path() / "here");
+  CHECK_THROWS_WITH(ExportDestination("."), ContainsSubstring("it is the working folder"));
+  fs::current_path(before);
+}
+
 TEST_CASE("an export has its vocabulary once, and no path of the job's") {
   const SmallModel model;
   const Files files = FilesIn(model.Export("out"));

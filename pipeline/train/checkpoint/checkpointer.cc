@@ -14,6 +14,8 @@ namespace {
 
 constexpr std::chrono::milliseconds kPollInterval(20);
 constexpr size_t kMaxErrorBytes = 2000;
+// The numbers of changed rows may take this much, and a part of the memory that the plan has spare.
+constexpr int64_t kLeastListBytes = 32 << 20;
 constexpr int kTriesAtEnd = 3;
 constexpr std::chrono::milliseconds kPauseBetweenTries(500);
 
@@ -50,6 +52,10 @@ Checkpointer::Checkpointer(const TrainerParts& parts, JobControl& control,
   if (spec_.enabled() && spec_.every_steps() > 0) BeginMakingRoom();
 }
 
+Checkpointer::~Checkpointer() {
+  AwaitWriter();
+}
+
 int64_t Checkpointer::Wish() {
   const int64_t request = control_.RequestedCheckpoint();
   const std::lock_guard lock(mutex_);
@@ -68,17 +74,18 @@ void Checkpointer::Save(const SavePoint& point) {
   Begin(point, /*may_snapshot=*/true);
 }
 
-void Checkpointer::SaveAtEnd(const SavePoint& point) {
+bool Checkpointer::SaveAtEnd(const SavePoint& point) {
   room_maker_.request_stop();
-  AwaitWrite();
-  for (int tries = 0; tries < kTriesAtEnd; ++tries) {
+  if (AwaitWriter()) Conclude(writer_.get());
+  for (int tries = 0;; ++tries) {
     const int64_t request = AgreeOnRequest();
     // Before the first step there is nothing that starting again would not bring back.
     if (point.record.progress().step() == progress_.latest().step()) {
       if (progress_.has_latest()) Answer(request);
-      return;
+      return true;
     }
-    if (!spec_.enabled() && request <= progress_.committed_request()) return;
+    if (!spec_.enabled() && request <= progress_.committed_request()) return true;
+    if (tries == kTriesAtEnd) return !spec_.enabled();
     if (tries > 0) std::this_thread::sleep_for(kPauseBetweenTries);
     Begin(point, /*may_snapshot=*/false);
   }
@@ -94,7 +101,7 @@ bool Checkpointer::Poll() {
 
 void Checkpointer::Begin(const SavePoint& point, bool may_snapshot) {
   const Clock::time_point began = Clock::now();
-  AwaitWrite();
+  if (AwaitWriter()) Conclude(writer_.get());
   control_.Beat("snapshot");
   write_ = {.request = AgreeOnRequest(), .began = began};
   {
@@ -106,8 +113,8 @@ void Checkpointer::Begin(const SavePoint& point, bool may_snapshot) {
   checkpoint.set_step(point.record.progress().step());
   checkpoint.set_path(PathOf(checkpoint.step()));
 
-  const std::unique_ptr<PartPlan> plan =
-      PlanPart(CollectLooseState(parts_, point.looked_up_early), /*is_last=*/!may_snapshot);
+  const LooseState loose = CollectLooseState(parts_, point.looked_up_early);
+  const std::unique_ptr<PartPlan> plan = PlanPart(loose, /*is_last=*/!may_snapshot);
   SaveTask task = TaskFor(point, *plan);
   Stream& stream = parts_.stages.compute_stream();
   if (!may_snapshot || !AgreeOnSnapshot(plan->bytes())) {
@@ -137,9 +144,11 @@ int64_t Checkpointer::AgreeOnRequest() {
 std::unique_ptr<PartPlan> Checkpointer::PlanPart(const LooseState& loose, bool is_last) {
   auto full = std::make_unique<PartPlan>(parts_.shard, parts_.config, loose, nullptr);
   if (spec_.max_increments() == 0 || (is_last && !base_)) return full;
+  const bool may_increment = base_ && base_->increments < spec_.max_increments();
+  const int64_t list_bytes = kLeastListBytes + parts_.assignment.plan().snapshot_bytes() / 8;
   const std::vector<RowSelection>& changes =
-      parts_.shard.changes.Take(parts_.stages.compute_stream());
-  if (!base_ || base_->increments >= spec_.max_increments()) return full;
+      parts_.shard.changes.Take(may_increment ? list_bytes : 0, parts_.stages.compute_stream());
+  if (!may_increment) return full;
 
   auto increment = std::make_unique<PartPlan>(parts_.shard, parts_.config, loose, &changes);
   Communicator& group = *parts_.groups.control;
@@ -178,14 +187,14 @@ SaveTask Checkpointer::TaskFor(const SavePoint& point, const PartPlan& plan) con
 }
 
 // It beats only while the writer does, so a disk that hangs is found like any other wedge.
-void Checkpointer::AwaitWrite() {
-  if (!writer_.valid()) return;
+bool Checkpointer::AwaitWriter() {
+  if (!writer_.valid()) return false;
   int64_t seen = -1;
   do {
     const int64_t beats = writer_beats_;
     if (std::exchange(seen, beats) != beats) control_.Beat("save");
   } while (writer_.wait_for(kPollInterval) != std::future_status::ready);
-  Conclude(writer_.get());
+  return true;
 }
 
 void Checkpointer::Conclude(const Written& written) {

@@ -30,6 +30,8 @@ class Checkpointer {
   // `resumed` is the checkpoint that the attempt began with.
   Checkpointer(const TrainerParts& parts, JobControl& control,
                const std::optional<v1::Checkpoint>& resumed);
+  // A write that has begun goes on to its end, also after training has failed.
+  ~Checkpointer();
 
   // This rank's Wishes::checkpoint.
   int64_t Wish();
@@ -39,8 +41,9 @@ class Checkpointer {
   // Waits for the previous write, and returns once the state is free to change: after a snapshot,
   // or without room for one after the write.
   void Save(const SavePoint& point);
-  // Returns once the job's last state is saved, or after three failures.
-  void SaveAtEnd(const SavePoint& point);
+  // Returns once the job's last state is saved. False after three failures, unless the job did not
+  // ask for checkpoints.
+  bool SaveAtEnd(const SavePoint& point);
   // Whether a write has ended, and progress() has changed. Throws what SaveCheckpoint threw.
   bool Poll();
 
@@ -72,7 +75,8 @@ class Checkpointer {
   std::unique_ptr<PartPlan> PlanPart(const LooseState& loose, bool is_last);
   bool AgreeOnSnapshot(int64_t bytes);
   SaveTask TaskFor(const SavePoint& point, const PartPlan& plan) const;
-  void AwaitWrite();
+  // False if no write was under way.
+  bool AwaitWriter();
   void Conclude(const Written& written);
   void Answer(int64_t request);
   // Needs the lock.

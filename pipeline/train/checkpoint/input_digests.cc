@@ -7,6 +7,7 @@
 #include <limits>
 #include <span>
 
+#include "pipeline/data/vocabulary.h"
 #include "proto/job_schema.h"
 #include "proto/message_text.h"
 #include "serializer/file.h"
@@ -21,25 +22,27 @@ constexpr int64_t kSampleBytes = 64 << 10;
 constexpr int64_t kSamplesInAll = 1024;
 constexpr int64_t kLeastSamplesOfFile = 3;
 
+constexpr int64_t kAll = std::numeric_limits<int64_t>::max();
 constexpr size_t kMaxPathBytes = 4096;
 
 // The samples run from the file's first byte to its last.
-v1::InputDigest DigestOf(const std::string& path, int64_t most_samples) {
+v1::InputDigest DigestOf(const std::string& path, int64_t most_samples, int64_t most_bytes = kAll) {
   const ReadOnlyFile file(path);
-  const int64_t blocks = (file.size() + kSampleBytes - 1) / kSampleBytes;
+  const int64_t size = std::min(file.size(), most_bytes);
+  const int64_t blocks = (size + kSampleBytes - 1) / kSampleBytes;
   const int64_t samples = std::min(blocks, most_samples);
   XXH3_state_t state;
   XXH3_64bits_reset(&state);
   std::vector<std::byte> bytes;
   for (int64_t sample = 0; sample < samples; ++sample) {
     const int64_t block = samples == blocks ? sample : sample * (blocks - 1) / (samples - 1);
-    bytes.resize(std::min(kSampleBytes, file.size() - block * kSampleBytes));
+    bytes.resize(std::min(kSampleBytes, size - block * kSampleBytes));
     file.Read(block * kSampleBytes, bytes);
     XXH3_64bits_update(&state, bytes.data(), bytes.size());
   }
   v1::InputDigest digest;
   digest.set_path(ToMessageText(path, kMaxPathBytes));
-  digest.set_bytes(file.size());
+  digest.set_bytes(size);
   digest.set_checksum(XXH3_64bits_digest(&state));
   return digest;
 }
@@ -58,6 +61,16 @@ void CompareFiles(const Digests& saved, const Digests& now, std::vector<std::str
 
 }  // namespace
 
+v1::InputDigest DigestVocabulary(const std::string& path) {
+  v1::InputDigest digest = DigestOf(path, kAll);
+  digest.set_entries(Vocabulary(path).size());
+  return digest;
+}
+
+bool BeginsWith(const std::string& path, const v1::InputDigest& vocabulary) {
+  return DigestOf(path, kAll, vocabulary.bytes()).checksum() == vocabulary.checksum();
+}
+
 void DigestInputs(const std::vector<std::string>& train_files, const Headway& headway,
                   v1::TrainingRecord& record) {
   const int64_t samples = std::max(kLeastSamplesOfFile, kSamplesInAll / std::ssize(train_files));
@@ -66,7 +79,7 @@ void DigestInputs(const std::vector<std::string>& train_files, const Headway& he
     headway();
   }
   for (const std::string& path : VocabularyFilesOf(record.spec())) {
-    *record.add_vocabularies() = DigestOf(path, std::numeric_limits<int64_t>::max());
+    *record.add_vocabularies() = DigestVocabulary(path);
     headway();
   }
 }

@@ -8,6 +8,10 @@
 
 namespace tessera {
 
+v1::InputDigest DigestVocabulary(const std::string& path);
+// Whether the file is that vocabulary, perhaps with more at its end.
+bool BeginsWith(const std::string& path, const v1::InputDigest& vocabulary);
+
 // Fills in the record's `train_files` and `vocabularies`, for its `spec`. Of the data it reads
 // about 64 MiB: all of it if that is enough, and else samples spread over each file.
 void DigestInputs(const std::vector<std::string>& train_files, const Headway& headway,

@@ -43,16 +43,18 @@ Candidate OpenNext(const std::function<std::vector<std::filesystem::path>()>& li
 }  // namespace
 
 void TensorLoader::Add(const ShardedTensor::Part& part, const std::vector<StateArray>& arrays,
-                       int64_t rows, std::optional<int32_t> replica) {
+                       const RowMove& rows, std::optional<int32_t> replica) {
   const Rectangle whole = AreaOf(part.tile);
+  const int64_t end = std::min(whole.row_end, rows.to + rows.count);
   for (const StateArray& array : arrays) {
     const int64_t row_bytes = ValuesPerRow(array.tensor, whole) * SizeOf(array.tensor.dtype);
     const int64_t most = std::max<int64_t>(1, kPortionBytes / row_bytes);
-    for (int64_t first = 0; first < rows; first += most) {
+    for (int64_t row = std::max(whole.row_begin, rows.to); row < end; row += most) {
       Rectangle area = whole;
-      area.row_begin += first;
-      area.row_end = whole.row_begin + std::min(rows, first + most);
-      std::byte* target = static_cast<std::byte*>(part.*array.data) + first * row_bytes;
+      area.row_begin = row - rows.to + rows.from;
+      area.row_end = area.row_begin + std::min(most, end - row);
+      std::byte* target =
+          static_cast<std::byte*>(part.*array.data) + (row - whole.row_begin) * row_bytes;
       portions_.push_back({array.tensor.name, area, replica, array.tensor.dtype,
                            std::span(target, area.rows() * row_bytes)});
     }

@@ -21,9 +21,9 @@ namespace tessera {
 // Collects the rectangles that a rank needs, and then reads them on a few threads.
 class TensorLoader {
  public:
-  // The first `rows` of the part, for each of the arrays. `replica` is as in CheckpointReader.
-  void Add(const ShardedTensor::Part& part, const std::vector<StateArray>& arrays, int64_t rows,
-           std::optional<int32_t> replica);
+  // What the part has of `rows`, for each of the arrays. `replica` is as in CheckpointReader.
+  void Add(const ShardedTensor::Part& part, const std::vector<StateArray>& arrays,
+           const RowMove& rows, std::optional<int32_t> replica);
   void Load(const CheckpointReader& reader, Device& device, Stream& stream, const Headway& headway);
 
  private:

@@ -9,8 +9,8 @@ namespace {
 // A tensor that all ranks hold is dealt out in bands of no fewer elements, to keep manifests short.
 constexpr int64_t kLeastBandElements = 1 << 20;
 
-template <typename T>
-Extent OnHost(const std::vector<T>& values) {
+template <typename Values>
+Extent OnHost(const Values& values) {
   return {.array = std::as_bytes(std::span(values)), .is_on_host = true};
 }
 
@@ -90,9 +90,9 @@ void PartPlan::AddTile(const Held& held, const LooseState& loose,
     AddBand(held, 0, begin, replica);
     AddBand(held, end, rows, replica);
   } else {
-    std::vector<int64_t> outside = loose.differences[tile].rows;
+    std::vector<int64_t>& outside = row_lists_.emplace_back(loose.differences[tile].rows);
     std::erase_if(outside, [&](int64_t row) { return row >= begin && row < end; });
-    AddListed(held, std::move(outside), replica);
+    AddListed(held, outside, replica);
   }
 }
 
@@ -113,8 +113,7 @@ void PartPlan::AddUnsyncedRows(const ShardedTensor& table, const LooseState& loo
   for (const ShardedTensor::Part& part : table.parts) {
     // Tiles side by side have the same rows updated.
     if (part.data == nullptr || part.tile.column_begin > 0 || loose.unsynced_rows.empty()) continue;
-    const std::vector<int64_t>& listed =
-        row_lists_.emplace_back(loose.unsynced_rows[part.local_tile]);
+    const std::vector<int64_t>& listed = loose.unsynced_rows[part.local_tile];
     if (listed.empty()) continue;
     pieces_.push_back({.tensors = {index},
                        .area = {part.tile.row_begin, part.tile.row_end},
@@ -164,15 +163,14 @@ void PartPlan::AddBand(const Held& held, int64_t begin, int64_t end,
   }
 }
 
-void PartPlan::AddListed(const Held& held, std::vector<int64_t> rows,
+void PartPlan::AddListed(const Held& held, std::span<const int64_t> rows,
                          std::optional<int32_t> replica) {
   if (rows.empty()) return;
-  const std::vector<int64_t>& listed = row_lists_.emplace_back(std::move(rows));
-  pieces_.push_back({held.indices, AreaOf(held.part.tile), replica, std::ssize(listed)});
-  AddExtent(OnHost(listed));
+  pieces_.push_back({held.indices, AreaOf(held.part.tile), replica, std::ssize(rows)});
+  AddExtent(OnHost(rows));
   for (const StateArray& array : held.arrays) {
     Extent extent = WholeArray(held.part, array);
-    extent.rows = listed;
+    extent.rows = rows;
     AddExtent(extent);
   }
 }

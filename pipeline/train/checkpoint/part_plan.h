@@ -50,7 +50,7 @@ struct LooseState {
 class PartPlan {
  public:
   // `changes` has each local tile's for an incremental checkpoint, and is null for a full one. The
-  // extents point into the shard and into this object.
+  // extents point into the arguments and into this object.
   PartPlan(const Shard& shard, const JobConfig& config, const LooseState& loose,
            const std::vector<RowSelection>* changes);
   PartPlan(const PartPlan&) = delete;
@@ -79,7 +79,7 @@ class PartPlan {
 
   // Rows count from the part's first.
   void AddBand(const Held& held, int64_t begin, int64_t end, std::optional<int32_t> replica);
-  void AddListed(const Held& held, std::vector<int64_t> rows, std::optional<int32_t> replica);
+  void AddListed(const Held& held, std::span<const int64_t> rows, std::optional<int32_t> replica);
   void AddExtent(const Extent& extent);
 
   const Topology& topology_;

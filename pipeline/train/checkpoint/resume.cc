@@ -60,7 +60,7 @@ bool LoadState(const TrainerParts& parts, const CheckpointReader& reader, const 
       replica = parts.config.topology.replica_index;
     }
     for (const ShardedTensor::Part& part : tensor.parts) {
-      if (part.data != nullptr) loader.Add(part, arrays, part.tile.rows(), replica);
+      if (part.data != nullptr) loader.Add(part, arrays, {tensor.info.rows}, replica);
     }
   }
   loader.Load(reader, parts.device, stream, headway);

@@ -13,19 +13,6 @@
 namespace tessera {
 namespace {
 
-// What went wrong with the files, or nothing.
-std::string FileFault(int rank, const std::function<void()>& action) {
-  try {
-    action();
-    return "";
-  } catch (const std::system_error& error) {
-    return fmt::format("rank {} {}", rank, error.what());
-  } catch (const DamagedCheckpoint& base) {
-    // The next one finds that too, and is a full one.
-    return base.what();
-  }
-}
-
 class SaveRun {
  public:
   SaveRun(SaveTask task, const TrainerParts& parts, const Headway& beat)
@@ -37,14 +24,14 @@ class SaveRun {
         step_(task_.manifest.step()) {}
 
   SaveOutcome Run() {
-    std::string fault = OnRank0([this] {
+    std::string fault = OnRank0([this](const Headway&) {
       if (!assignment_.read_roots().empty()) CheckNotRedirected(assignment_.out_dir());
       lease_->BeginDraft(step_);
     });
     if (fault.empty()) fault = WriteParts();
     if (fault.empty()) {
       GatherRecords();
-      fault = OnRank0([this] { lease_->Commit(task_.manifest, task_.tensors); });
+      fault = OnRank0([this](const Headway&) { lease_->Commit(task_.manifest, task_.tensors); });
     }
     if (!fault.empty()) {
       if (lease_ != nullptr) lease_->DiscardDraft(step_);
@@ -53,7 +40,9 @@ class SaveRun {
                                    step_, fault)};
     }
 
-    fault = OnRank0([this] { lease_->Retain(assignment_.spec().checkpoint().keep()); });
+    fault = OnRank0([this](const Headway& headway) {
+      lease_->Retain(assignment_.spec().checkpoint().keep(), headway);
+    });
     return {.is_committed = true,
             .error = fault.empty() ? "" : "older checkpoints could not be removed: " + fault + ".",
             .id = AllGather(group_, task_.manifest.id()).front(),
@@ -61,10 +50,26 @@ class SaveRun {
   }
 
  private:
-  std::string OnRank0(const std::function<void()>& action) {
-    const std::string fault = lease_ != nullptr ? FileFault(0, action) : "";
-    beat_();
-    return AllGather(group_, fault).front();
+  using Action = std::function<void(const Headway&)>;
+
+  // What went wrong with the files of any rank, or nothing.
+  std::string OnAllRanks(const Action& action) {
+    const auto attempt = [&](const Headway& headway) -> std::string {
+      try {
+        action(headway);
+        return "";
+      } catch (const std::system_error& error) {
+        return fmt::format("rank {} {}", group_.rank(), error.what());
+      } catch (const DamagedCheckpoint& base) {
+        // The next checkpoint finds that too, and is a full one.
+        return base.what();
+      }
+    };
+    return RunInLockstep(group_, assignment_.spec().parallel().timeout_seconds(), beat_, attempt);
+  }
+
+  std::string OnRank0(const Action& action) {
+    return OnAllRanks(lease_ != nullptr ? action : [](const Headway&) {});
   }
 
   std::string WriteParts() {
@@ -72,17 +77,14 @@ class SaveRun {
         assignment_.out_dir(), assignment_.job_id(), assignment_.generation());
     const std::filesystem::path path =
         FolderLease::DraftOf(scratch, step_) / fmt::format("part-{:05}.safetensors", group_.rank());
-    const auto write = [&](const Headway& headway) {
-      return FileFault(group_.rank(), [&] {
-        PartWriter writer(path, task_.tensors, task_.pieces);
-        task_.pour([&](std::span<const std::byte> chunk) {
-          writer.Append(chunk);
-          headway();
-        });
-        part_record_ = writer.Finish();
+    return OnAllRanks([&](const Headway& headway) {
+      PartWriter writer(path, task_.tensors, task_.pieces);
+      task_.pour([&](std::span<const std::byte> chunk) {
+        writer.Append(chunk);
+        headway();
       });
-    };
-    return RunInLockstep(group_, assignment_.spec().parallel().timeout_seconds(), beat_, write);
+      part_record_ = writer.Finish();
+    });
   }
 
   // Messages that are parsed one after another add up, and repeated fields stay in rank order.

@@ -26,6 +26,13 @@ struct ArrayChoice {
 std::vector<StateArray> ArraysOf(const ShardedTensor& tensor, const JobConfig& config,
                                  ArrayChoice choice);
 
+// So many rows of a saved tensor, and where they go.
+struct RowMove {
+  int64_t count = 0;
+  int64_t from = 0;
+  int64_t to = 0;
+};
+
 Rectangle AreaOf(const Tile& tile);
 int64_t ValuesPerRow(const StateTensor& tensor, const Rectangle& area);
 

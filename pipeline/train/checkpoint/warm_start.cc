@@ -8,31 +8,16 @@
 
 #include "pipeline/train/checkpoint/carry_over.h"
 #include "pipeline/train/checkpoint/loading.h"
+#include "pipeline/train/checkpoint/table_matcher.h"
 #include "proto/checkpoint.pb.h"
-#include "proto/job_schema.h"
 #include "proto/message_text.h"
 #include "proto/resumption.h"
 #include "serializer/allowed_roots.h"
-#include "serializer/safetensors.h"
 
 namespace tessera {
 namespace {
 
 constexpr size_t kMaxPathBytes = 4096;
-
-// Whether the row of an id depends on how many rows the table has.
-bool IsHashed(const v1::JobSpec& job, const std::string& table) {
-  const auto hashes = [](const v1::Transform& step) { return step.has_hash() || step.has_cross(); };
-  for (const SparseFeatureSchema& feature : SchemaOf(job).sparse) {
-    if (feature.spec.embedding().table() != table) continue;
-    if (std::ranges::any_of(feature.spec.transforms(), hashes)) return true;
-    for (const v1::PostprocSpec& module : job.postproc()) {
-      if (hashes(module.transform()) && std::ranges::count(feature.modules, module.name()) > 0)
-        return true;
-    }
-  }
-  return false;
-}
 
 std::map<std::string, LabelledParameter> ParametersByName(const ModelTree& model) {
   std::map<std::string, LabelledParameter> parameters;
@@ -51,7 +36,8 @@ class WarmLoader {
         saved_(reader.manifest().training()),
         keeps_state_(job_.init().optimizer() != v1::InitSpec::RESET),
         saved_parameters_(ParametersByName(*RebuildModel(saved_.model()))),
-        parameters_(ParametersByName(*ModelTreeOf(job_))) {}
+        parameters_(ParametersByName(*ModelTreeOf(job_))),
+        table_matcher_(saved_, job_, reader.path()) {}
 
   v1::WarmStart Load(const Headway& headway) {
     if (keeps_state_) {
@@ -94,45 +80,21 @@ class WarmLoader {
     const StateTensor* saved = reader_.Find(table.info.name);
     if (saved == nullptr) {
       (*report_.mutable_fresh())[table.table] = "the checkpoint has no such table";
-    } else if (saved->shape == table.info.shape) {
-      AddRows(table, saved->rows);
-      report_.add_loaded(table.table);
-    } else if (job_.init().resized_tables() == v1::InitSpec::START_FRESH) {
-      (*report_.mutable_fresh())[table.table] = Resizing(*saved, table);
-    } else {
-      RequireRowsKept(*saved, table);
-      const int64_t rows = std::min(saved->rows, table.info.rows);
-      AddRows(table, rows);
-      (*report_.mutable_partly_loaded())[table.table] =
-          fmt::format("the first {} rows: {}", rows, Resizing(*saved, table));
-    }
-  }
-
-  void RequireRowsKept(const StateTensor& saved, const ShardedTensor& table) const {
-    const char* remedy = "keep_rows to load the rows that both have, or to start_fresh";
-    if (saved.columns != table.info.columns) {
-      remedy = "start_fresh; vectors of another dimension cannot be kept";
-    } else if (IsHashed(job_, table.table)) {
-      remedy = "start_fresh; its ids are hashed, so another size moves them all";
-    } else if (job_.init().resized_tables() == v1::InitSpec::KEEP_ROWS) {
       return;
     }
-    throw std::runtime_error(fmt::format(
-        "init.checkpoint: table \"{}\" has {} rows of {} in {}, and {} rows of {} in the job. Give "
-        "it the old size, or set init.resized_tables to {}.",
-        table.table, saved.rows, saved.columns, reader_.path().string(), table.info.rows,
-        table.info.columns, remedy));
+    const TableMatch match = table_matcher_.Match(table.table, *saved, table.info);
+    for (const RowMove& rows : match.moves) {
+      AddRows(table, rows);
+    }
+    if (match.remark.empty()) return report_.add_loaded(table.table);
+    auto& section =
+        match.moves.empty() ? *report_.mutable_fresh() : *report_.mutable_partly_loaded();
+    section[table.table] = match.remark;
   }
 
-  static std::string Resizing(const StateTensor& saved, const ShardedTensor& tensor) {
-    return fmt::format("its shape was {} and is {}", FormatShape(saved.shape),
-                       FormatShape(tensor.info.shape));
-  }
-
-  void AddRows(const ShardedTensor& tensor, int64_t row_end) {
+  void AddRows(const ShardedTensor& tensor, const RowMove& rows) {
     const std::vector<StateArray> arrays = Arrays(tensor);
     for (const ShardedTensor::Part& part : tensor.parts) {
-      const int64_t rows = std::min(part.tile.row_end, row_end) - part.tile.row_begin;
       if (part.data != nullptr) loader_.Add(part, arrays, rows, std::nullopt);
     }
   }
@@ -151,9 +113,9 @@ class WarmLoader {
     if (!carry) {
       (*report_.mutable_fresh())[name] = saved->shape == parameter.info.shape
                                              ? "all of its inputs are new"
-                                             : Resizing(*saved, parameter);
+                                             : DescribeResizing(*saved, parameter.info);
     } else if (carry->is_identity()) {
-      AddRows(parameter, parameter.info.rows);
+      AddRows(parameter, {parameter.info.rows});
       report_.add_loaded(name);
     } else {
       Carry(*carry, saved->rows, parameter);
@@ -202,6 +164,7 @@ class WarmLoader {
   bool keeps_state_;
   std::map<std::string, LabelledParameter> saved_parameters_;
   std::map<std::string, LabelledParameter> parameters_;
+  TableMatcher table_matcher_;
   TensorLoader loader_;
   v1::WarmStart report_;
 };

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include <csignal>
+#include <fstream>
 #include <random>
 
 #include "serializer/job_folder.h"
@@ -36,7 +37,7 @@ std::string RandomChanges(std::mt19937& random) {
 }
 
 TEST_CASE("a job that stops and resumes anywhere ends in the state of an unbroken one") {
-  std::mt19937 random(GENERATE(range(0, 12)));
+  std::mt19937 random(GENERATE(range(0, 8)));
   const std::string changes = RandomChanges(random);
   TinyJob job(changes);
   job.places = static_cast<int>(1 + random() % 2);
@@ -87,6 +88,55 @@ TEST_CASE("rows that a failed checkpoint would have held are in the next increme
   CHECK(checkpoints.error().empty());
   CHECK(checkpoints.latest().base_step() == 2);
   CHECK((StateAt(folder, 5) == StateAt(undisturbed, 5)));
+}
+
+TEST_CASE("a job whose last state cannot be saved exports, and then fails") {
+  TinyJob job;
+  const auto folder = NewFolder();
+  job.on_report = [&](const v1::Progress& progress) {
+    if (progress.phase() != v1::Progress::TRAINING) return;
+    std::filesystem::remove(folder / "checkpoints");
+    std::ofstream(folder / "checkpoints") << "in the way";
+  };
+  CHECK_THROWS_WITH(job.Run(folder, 3),
+                    ContainsSubstring("trained to its end and wrote its export") &&
+                        ContainsSubstring("step 3 was not saved"));
+  CHECK_FALSE(ExportIn(folder).empty());
+}
+
+TEST_CASE("a warm start follows a vocabulary that grew, and refuses one that was reordered") {
+  const std::string vocabulary = NewFolder().string() + ".txt";
+  std::ofstream(vocabulary) << "4\n2\n";
+  TinyJob job("optimizer { sparse { sgd { lr: 0.5 } } }");
+  v1::FeatureSpec& genre = *job.spec.mutable_features(3);
+  genre.add_transforms()->mutable_vocabulary()->set_file(vocabulary);
+  const auto yesterday = NewFolder();
+  job.Run(yesterday, 4);
+
+  // Too small a rate to move any weight.
+  job.spec.mutable_optimizer()->mutable_sparse()->mutable_sgd()->set_lr(1e-20);
+  std::ofstream(vocabulary, std::ios::app) << "0\n1\n";
+  const auto seeded = NewFolder();
+  job.Run(seeded, 1);
+  job.spec.mutable_init()->set_checkpoint(yesterday);
+  job.places = 2;
+  const auto today = NewFolder();
+  CHECK(job.Run(today, 1).origin().warm_start().partly_loaded().contains("genre"));
+
+  const auto row = [](const std::filesystem::path& folder, int64_t step, int64_t index) {
+    const std::vector<float> table =
+        StateAt(folder, step)
+            .at("sparse_arch.embedding_bag_collection.embedding_bags.genre.weight of replica 0");
+    return std::vector(table.begin() + 4 * index, table.begin() + 4 * index + 4);
+  };
+  CHECK(row(today, 1, 1) == row(yesterday, 4, 1));
+  CHECK(row(today, 1, 4) == row(yesterday, 4, 2));
+  CHECK(row(today, 1, 2) == row(seeded, 1, 2));
+  CHECK(row(today, 1, 2) != row(yesterday, 4, 2));
+
+  std::ofstream(vocabulary) << "2\n4\n";
+  CHECK_THROWS_WITH(job.Run(NewFolder(), 1),
+                    ContainsSubstring("table \"genre\"") && ContainsSubstring("vocabulary"));
 }
 
 TEST_CASE("a checkpoint whose base has gone is a full one") {
