@@ -83,7 +83,10 @@ v1::Job Coordinator::CreateJob(const v1::CreateJobRequest& request) {
   const auto vet = [&](const StateMachine& machine) -> std::optional<std::string> {
     const JobRecord* earlier = FindEarlierJob(machine, request.request_id(), hash);
     if (earlier != nullptr) return earlier->id();
-    if (job) VetSubmission(machine, job->submission);
+    if (job) {
+      VetSubmission(machine, job->submission);
+      VetSpecBytes(machine, job->bulk.spec_bytes);
+    }
     return std::nullopt;
   };
 
@@ -91,6 +94,8 @@ v1::Job Coordinator::CreateJob(const v1::CreateJobRequest& request) {
   if (const auto earlier = shell_->Read(vet)) return GetJob(*earlier);
   job = PrepareSubmission(request, jobs_dir_, roots_);
   if (const auto earlier = shell_->Read(vet)) return GetJob(*earlier);
+  // A private coordinator's own run holds that claim.
+  if (!jobs_dir_.empty()) CheckNotClaimed(job->submission);
   InspectFiles(*job, roots_);
   if (request.validate_only()) {
     job->submission.clear_job_id();
@@ -130,6 +135,7 @@ v1::Job Coordinator::CancelJob(const std::string& id) {
     const auto change = shell_->Read([&](const auto& machine) { return VetCancel(machine, id); });
     if (change) shell_->Commit(*change);
   }
+  // The cancel stands, so if too many calls wait, this one returns before the job has ended.
   shell_->Await(kLongestWaitForEnd, [&](const StateMachine& machine) {
     const JobRecord& job = machine.job(id);
     return !job.has_verdict() || job.has_ended();
@@ -187,8 +193,15 @@ v1::Operation Coordinator::GetOperation(const std::string& name) {
 
 v1::Operation Coordinator::WaitOperation(const std::string& name,
                                          std::chrono::milliseconds timeout) {
-  shell_->Await(std::min(timeout, kLongestWaitForOperation),
-                [&](const StateMachine& machine) { return ShowOperation(machine, name).done(); });
+  const auto is_done = [&](const StateMachine& machine) {
+    return ShowOperation(machine, name).done();
+  };
+  if (!shell_->Await(std::min(timeout, kLongestWaitForOperation), is_done)) {
+    throw Refusal(Refusal::Reason::kLimitReached,
+                  fmt::format("{} calls are waiting, which is the limit. Poll instead, or try "
+                              "again later.",
+                              kMostWatchers));
+  }
   v1::Operation operation = GetOperation(name);
   if (!operation.done()) shell_->Read([](const StateMachine& machine) { machine.CheckOpen(); });
   return operation;

@@ -22,7 +22,7 @@ struct Deadlines {
   // For spare workers to stay idle, before an elastic job stops to take them. It doubles with each
   // worker that the job loses after it has grown.
   std::chrono::milliseconds grow = std::chrono::seconds(10);
-  // For a worker that starts itself afresh to come back, before its launcher is told to kill it.
+  // For a live worker that is not in the pool to join, before its launcher is told to kill it.
   std::chrono::milliseconds afresh = std::chrono::seconds(60);
   // For a job's data to be sampled and its plan to be made.
   std::chrono::milliseconds plan = std::chrono::seconds(300);

@@ -1,5 +1,6 @@
 #include "daemon/coordinator/errands.h"
 
+#include <algorithm>
 #include <chrono>
 #include <condition_variable>
 #include <deque>
@@ -10,22 +11,38 @@
 namespace tessera {
 namespace {
 
-constexpr int kMostThreads = 64;
+using Clock = std::chrono::steady_clock;
+
+constexpr int kMostWorkingThreads = 64;
+constexpr int kMostThreads = 4096;
+// If no errand begins for this long although some wait, the threads count as hung.
+constexpr auto kLongestStandstill = std::chrono::seconds(2);
 constexpr auto kLongestWaitAtEnd = std::chrono::seconds(5);
 
 }  // namespace
 
-struct Errands::Board {
+struct Errands::Board : std::enable_shared_from_this<Board> {
+  // Needs the lock. Returns false if there may be no more.
+  bool AddThread() {
+    if (threads - hung_threads >= kMostWorkingThreads || threads == kMostThreads) return false;
+    std::thread([board = shared_from_this()] { board->WorkUntilEmpty(); }).detach();
+    ++threads;
+    last_move = Clock::now();
+    return true;
+  }
+
   void WorkUntilEmpty() {
     std::unique_lock lock(mutex);
     while (!waiting.empty()) {
       std::function<Event()> work = std::move(waiting.front());
       waiting.pop_front();
+      last_move = Clock::now();
       lock.unlock();
       Deliver(std::exchange(work, nullptr)());
       lock.lock();
     }
     --threads;
+    hung_threads = std::min(hung_threads, threads);
     thread_ended.notify_all();
   }
 
@@ -38,6 +55,8 @@ struct Errands::Board {
   std::condition_variable thread_ended;
   std::deque<std::function<Event()>> waiting;
   int threads = 0;
+  int hung_threads = 0;
+  Clock::time_point last_move;
 
   // Apart from the other, since a delivery may start an errand.
   std::mutex delivery_mutex;
@@ -61,9 +80,16 @@ Errands::~Errands() {
 void Errands::Start(std::function<Event()> work) {
   const std::lock_guard lock(board_->mutex);
   board_->waiting.push_back(std::move(work));
-  if (board_->threads == kMostThreads) return;
-  std::thread([board = board_] { board->WorkUntilEmpty(); }).detach();
-  ++board_->threads;
+  board_->AddThread();
+}
+
+void Errands::Tend() {
+  const std::lock_guard lock(board_->mutex);
+  if (board_->waiting.empty() || Clock::now() - board_->last_move < kLongestStandstill) return;
+  board_->hung_threads = board_->threads;
+  for (size_t added = 0; added < board_->waiting.size(); ++added) {
+    if (!board_->AddThread()) return;
+  }
 }
 
 }  // namespace tessera

@@ -19,6 +19,8 @@ class Errands {
 
   // `work` must not throw, and must own all that it uses.
   void Start(std::function<Event()> work);
+  // To be called often. Gives waiting errands new threads if those under way all seem to hang.
+  void Tend();
 
  private:
   struct Board;

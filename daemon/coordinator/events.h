@@ -35,6 +35,7 @@ struct JobPlan {
 struct JobBulk {
   std::shared_ptr<const v1::JobSpec> spec;  // Normalized.
   std::shared_ptr<const JobPlan> plan;      // May be null.
+  size_t spec_bytes = 0;                    // The memory that `spec` takes.
 };
 
 // The next three are clients' requests. Each is vetted (requests.h), stored, and then applied.
@@ -67,6 +68,7 @@ struct JobPlanned {
   std::string job_id;
   std::shared_ptr<const JobPlan> plan;  // Its report may be a refusal.
   std::shared_ptr<const DataProfile> data;
+  std::string error;  // Unless empty, the job may not run, and has neither of those.
 };
 
 // The answer to StoreJob.
@@ -78,7 +80,8 @@ struct JobStored {
 // The answer to SaveJob.
 struct JobSaved {
   std::string job_id;
-  std::string error;  // Empty if the file was written.
+  std::string error;          // Empty if the file was written.
+  bool is_transient = false;  // Whether the error need not repeat.
 };
 
 struct WorkerJoined {
@@ -126,6 +129,7 @@ struct DismissWorker {
 // Answer with the result of RunPlanner (planning.h). A job has at most one of these open.
 struct PlanJob {
   std::string job_id;
+  std::string out_dir;
   JobBulk bulk;                             // With the plan to keep, if it still fits.
   std::shared_ptr<const DataProfile> data;  // Null if the data has yet to be sampled.
   int64_t sync_interval_batches = 0;

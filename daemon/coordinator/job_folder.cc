@@ -1,5 +1,7 @@
 #include "daemon/coordinator/job_folder.h"
 
+#include <fcntl.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -19,6 +21,15 @@ namespace fs = std::filesystem;
 }
 
 }  // namespace
+
+bool IsClaimedByTrain(const fs::path& folder) {
+  const fs::path lock = folder / kTrainLockName;
+  const int file = open(lock.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+  if (file < 0) return false;
+  const bool is_held = flock(file, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  close(file);
+  return is_held;
+}
 
 void CheckFolderUsable(const fs::path& folder) {
   fs::path existing = fs::absolute(folder);

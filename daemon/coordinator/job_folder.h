@@ -5,6 +5,11 @@
 
 namespace tessera {
 
+// `tessera train` holds an exclusive flock on this file in its job's folder.
+inline constexpr std::string_view kTrainLockName = ".train.lock";
+
+bool IsClaimedByTrain(const std::filesystem::path& folder);
+
 // Throws std::runtime_error unless `folder` is a writable folder, or could be made one.
 void CheckFolderUsable(const std::filesystem::path& folder);
 

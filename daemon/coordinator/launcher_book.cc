@@ -15,7 +15,8 @@ void LauncherBook::Suspect(const std::string& launcher, int pid, const std::stri
                            Uptime due) {
   Page& page = pages_[launcher];
   page.last_use = std::max(page.last_use, due);
-  page.suspects.try_emplace(pid, Suspicion{how, due});
+  Suspicion& suspicion = page.suspects.try_emplace(pid, Suspicion{how, due}).first->second;
+  if (due < suspicion.due) suspicion = {how, due};
 }
 
 void LauncherBook::Clear(const std::string& launcher, int pid) {

@@ -8,12 +8,12 @@
 
 namespace tessera {
 
-// The workers that have dropped out of the pool without exiting, for their launchers to kill. Pure.
+// The workers that are out of the pool without having exited, for their launchers to kill. Pure.
 class LauncherBook {
  public:
   explicit LauncherBook(const Deadlines& deadlines) : deadlines_(deadlines) {}
 
-  // The worker counts as stuck from `due` on.
+  // The worker counts as stuck from `due` on, unless it does sooner already.
   void Suspect(const std::string& launcher, int pid, const std::string& how, Uptime due);
   // It is back, or has exited.
   void Clear(const std::string& launcher, int pid);

@@ -1,8 +1,11 @@
 #include "daemon/coordinator/machine_shell.h"
 
-#include <spdlog/spdlog.h>
+#include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <cerrno>
+#include <system_error>
 
 #include "daemon/coordinator/job_folder.h"
 #include "daemon/coordinator/planning.h"
@@ -29,13 +32,32 @@ std::unique_ptr<JobStore> OpenStore(const std::filesystem::path& state_dir) {
   return std::make_unique<JobStore>(state_dir);
 }
 
-JobSaved WriteJobFile(const SaveJob& task) {
+bool IsTransient(const std::system_error& error) {
+  constexpr std::array kLasting = {EACCES, EPERM, EROFS, EISDIR, ENOTDIR, EEXIST, ENAMETOOLONG};
+  return std::ranges::find(kLasting, error.code().value()) == kLasting.end();
+}
+
+JobPlanned PlanWithin(const JobRoots& roots, PlanJob task) {
+  try {
+    // The coordinator that accepted the job may have had wider roots.
+    roots.CheckOutDir(task.out_dir);
+  } catch (const std::exception& error) {
+    return {.job_id = task.job_id, .error = ToMessageText(error.what(), kLongestErrorText)};
+  }
+  if (!task.data) task.data = SampleWithin(roots, *task.bulk.spec);
+  return RunPlanner(task);
+}
+
+JobSaved WriteJobFile(const JobRoots& roots, const SaveJob& task) {
   const std::filesystem::path folder = task.summary.out_dir();
   try {
     CheckNotRedirected(folder);
+    roots.CheckOutDir(folder);
     MakeFolder(folder);
     ReplaceFile(folder / "job.json", ToJson(WithBulk(task.summary, task.bulk)));
     return {task.summary.id()};
+  } catch (const std::system_error& error) {
+    return {task.summary.id(), ToMessageText(error.what(), kLongestErrorText), IsTransient(error)};
   } catch (const std::exception& error) {
     return {task.summary.id(), ToMessageText(error.what(), kLongestErrorText)};
   }
@@ -47,7 +69,7 @@ std::shared_ptr<const DataProfile> SampleWithin(const JobRoots& roots, const v1:
   try {
     // A link may have changed since the job was accepted.
     roots.CheckInputs(spec);
-    return std::make_shared<const DataProfile>(SampleData(spec));
+    return std::make_shared<const DataProfile>(SampleData(spec, AllowedRoots(roots.read_roots())));
   } catch (const std::exception& error) {
     return std::make_shared<const DataProfile>(
         DataProfile{.why_not_sampled = ToMessageText(error.what(), kLongestErrorText)});
@@ -76,19 +98,15 @@ MachineShell::MachineShell(const std::filesystem::path& state_dir, const Deadlin
 
 MachineShell::~MachineShell() = default;
 
-void MachineShell::Await(std::chrono::milliseconds timeout,
+bool MachineShell::Await(std::chrono::milliseconds timeout,
                          const std::function<bool(const StateMachine&)>& condition) {
   std::unique_lock lock(mutex_);
-  if (condition(machine_)) return;
-  if (waiters_ >= kMostWatchers) {
-    throw Refusal(Refusal::Reason::kLimitReached,
-                  fmt::format("{} calls are waiting, which is the limit. Poll instead, or try "
-                              "again later.",
-                              kMostWatchers));
-  }
+  if (condition(machine_)) return true;
+  if (waiters_ >= kMostWatchers) return false;
   ++waiters_;
   stored_.wait_for(lock, timeout, [&] { return is_shut_down_ || condition(machine_); });
   --waiters_;
+  return true;
 }
 
 void MachineShell::Apply(const Event& event) {
@@ -113,8 +131,8 @@ WorkerId MachineShell::Join(const v1::WorkerStatus& greeting, WorkerLink& link) 
     ApplyLocked(WorkerJoined{worker, identity, greeting.attempt()});
   } catch (const Refusal& refusal) {
     links_.erase(worker);
-    spdlog::info("worker with pid {} on {} was refused: {}", identity.pid(), identity.host(),
-                 refusal.what());
+    log_.Info(fmt::format("worker with pid {} on {} was refused: {}", identity.pid(),
+                          identity.host(), refusal.what()));
     throw;
   }
   return worker;
@@ -140,7 +158,7 @@ void MachineShell::Shutdown(const std::string& error) {
 }
 
 void MachineShell::RefuseUnwritten(const DatabaseError& error) {
-  spdlog::warn("a request was refused: {}", error.what());
+  log_.Warn(fmt::format("a request was refused: {}", error.what()));
   throw Refusal(Refusal::Reason::kStateNotWritten,
                 fmt::format("the coordinator cannot store the request, and has not acted on it: "
                             "{}. Make room or mend the disk, and ask again.",
@@ -177,8 +195,7 @@ void MachineShell::CarryOut(DismissWorker& effect) {
 
 void MachineShell::CarryOut(PlanJob& effect) {
   errands_.Start([task = std::move(effect), roots = roots_]() mutable -> Event {
-    if (!task.data) task.data = SampleWithin(roots, *task.bulk.spec);
-    return RunPlanner(task);
+    return PlanWithin(roots, std::move(task));
   });
 }
 
@@ -188,7 +205,8 @@ void MachineShell::CarryOut(StoreJob& effect) {
 }
 
 void MachineShell::CarryOut(SaveJob& effect) {
-  errands_.Start([task = std::move(effect)]() -> Event { return WriteJobFile(task); });
+  errands_.Start(
+      [task = std::move(effect), roots = roots_]() -> Event { return WriteJobFile(roots, task); });
 }
 
 void MachineShell::CarryOut(JobChanged& effect) {
@@ -196,7 +214,11 @@ void MachineShell::CarryOut(JobChanged& effect) {
 }
 
 void MachineShell::CarryOut(LogLine& effect) {
-  spdlog::log(effect.is_warning ? spdlog::level::warn : spdlog::level::info, "{}", effect.text);
+  if (effect.is_warning) {
+    log_.Warn(effect.text);
+  } else {
+    log_.Info(effect.text);
+  }
 }
 
 void MachineShell::TickUntilStopped(const std::stop_token& stop) {
@@ -204,6 +226,7 @@ void MachineShell::TickUntilStopped(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   while (!timer.wait_for(lock, stop, kTickInterval, [&] { return stop.stop_requested(); })) {
     ApplyLocked(Tick{});
+    errands_.Tend();
   }
 }
 

@@ -15,6 +15,7 @@
 #include "daemon/coordinator/errands.h"
 #include "daemon/coordinator/job_store.h"
 #include "daemon/coordinator/publisher.h"
+#include "daemon/coordinator/queued_log.h"
 #include "daemon/coordinator/roots.h"
 #include "daemon/coordinator/state_machine.h"
 
@@ -36,8 +37,8 @@ class MachineShell {
   }
 
   // Returns when `condition` holds, at the timeout, or at a shutdown. It is tested whenever a job
-  // has been stored. Throws Refusal if too many wait.
-  void Await(std::chrono::milliseconds timeout,
+  // has been stored. Returns false, at once, if too many wait.
+  bool Await(std::chrono::milliseconds timeout,
              const std::function<bool(const StateMachine&)>& condition);
 
   void Apply(const Event& event);
@@ -64,7 +65,7 @@ class MachineShell {
   void Shutdown(const std::string& error);
 
  private:
-  [[noreturn]] static void RefuseUnwritten(const DatabaseError& error);
+  [[noreturn]] void RefuseUnwritten(const DatabaseError& error);
   v1::Job ViewForWatchers(const std::string& job_id);
 
   // These need the lock.
@@ -81,6 +82,7 @@ class MachineShell {
   void TickUntilStopped(const std::stop_token& stop);
   void StoreUntilStopped(const std::stop_token& stop);
 
+  QueuedLog log_;
   const JobRoots roots_;
   const std::unique_ptr<JobStore> store_;
 

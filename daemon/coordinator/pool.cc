@@ -62,7 +62,10 @@ std::vector<WorkerId> Pool::CheckAdmission(const v1::WorkerIdentity& identity, U
   for (const auto& [id, member] : workers_) {
     const bool has_same_rank = ClaimSameRank(member.identity, identity);
     const bool is_silent = now - member.last_heard >= deadlines_.reconnect;
-    if (IsSameProcess(member.identity, identity) || (has_same_rank && is_silent)) {
+    // One that calls again replaces nobody, or two live claimants would take turns for ever.
+    const bool is_replaced =
+        member.identity.launcher() == identity.launcher() && !identity.has_joined_before();
+    if (IsSameProcess(member.identity, identity) || (has_same_rank && (is_silent || is_replaced))) {
       superseded.push_back(id);
     } else if (has_same_rank) {
       throw Refusal(
@@ -81,11 +84,14 @@ void Pool::Add(WorkerId id, const v1::WorkerIdentity& identity, Uptime now) {
     network_address_ = identity.address();
   }
   if (!identity.has_launch()) return;
+  launched_.emplace(identity.launcher(), identity.launch().rank());
   Launch& launch = launches_[LaunchKey(identity)];
   launch.expected = identity.launch().world_size();
   launch.last_change = now;
   const int fewest = identity.launch().min_world_size();
   if (++launch.present >= (fewest > 0 ? fewest : launch.expected)) launch.was_enough = true;
+  // What its launch had in an earlier pool is not known, and its lost hosts may never return.
+  if (identity.has_joined_before()) launch.was_enough = true;
 }
 
 void Pool::Remove(WorkerId id, Uptime now) {
@@ -94,6 +100,7 @@ void Pool::Remove(WorkerId id, Uptime now) {
     const auto launch = launches_.find(LaunchKey(identity));
     launch->second.last_change = now;
     --launch->second.present;
+    launched_.erase(launched_.find({identity.launcher(), identity.launch().rank()}));
   }
   // An empty launch is kept for a while, since all its workers may just be starting afresh.
   std::erase_if(launches_, [&](const auto& entry) {
@@ -105,6 +112,10 @@ void Pool::Remove(WorkerId id, Uptime now) {
 PoolWorker* Pool::Find(WorkerId id) {
   const auto entry = workers_.find(id);
   return entry == workers_.end() ? nullptr : &entry->second;
+}
+
+bool Pool::HasLaunched(const std::string& launcher, int launch_rank) const {
+  return launched_.contains({launcher, launch_rank});
 }
 
 bool Pool::ShouldMove(const PoolWorker& worker) const {
@@ -125,14 +136,33 @@ PoolCensus Pool::TakeCensus() const {
       ++kind.draining;
     }
   }
+  census.gpus.idle_peers = LargestGroupOfPeers(census.gpus.idle);
+  census.cpus.idle_peers = LargestGroupOfPeers(census.cpus.idle);
   return census;
 }
 
-int Pool::CountIdleSince(v1::Device::Kind kind, Uptime time) const {
-  return static_cast<int>(std::ranges::count_if(workers_, [&](const auto& entry) {
-    const PoolWorker& worker = entry.second;
-    return worker.IsIdle() && worker.idle_since <= time && worker.identity.device().kind() == kind;
-  }));
+std::vector<WorkerId> Pool::IdleSince(v1::Device::Kind kind, Uptime time) const {
+  std::vector<WorkerId> idle;
+  for (const auto& [id, worker] : workers_) {
+    if (worker.IsIdle() && worker.idle_since <= time && worker.identity.device().kind() == kind) {
+      idle.push_back(id);
+    }
+  }
+  return idle;
+}
+
+// Such a group is all that are not pinned, or all on one machine.
+std::vector<WorkerId> Pool::LargestGroupOfPeers(std::vector<WorkerId> workers) const {
+  const auto is_pinned = [&](WorkerId id) { return workers_.at(id).is_pinned; };
+  if (std::ranges::none_of(workers, is_pinned)) return workers;
+  std::map<std::string_view, std::vector<WorkerId>> machines;
+  for (const WorkerId id : workers)
+    machines[workers_.at(id).identity.host()].push_back(id);
+  std::erase_if(workers, is_pinned);
+  for (const auto& [host, group] : machines) {
+    if (group.size() > workers.size()) workers = group;
+  }
+  return workers;
 }
 
 WorkerSelection Pool::Select(const WorkerDemand& demand, const PoolCensus& census,
@@ -147,15 +177,22 @@ WorkerSelection Pool::Select(const WorkerDemand& demand, const PoolCensus& censu
   const PoolCensus::OfKind& kind = takes_gpus ? census.gpus : census.cpus;
   const bool is_elastic = demand.fewest > 0 && demand.fewest != demand.most;
 
-  const size_t within_reach = demand.fewest == 0 ? kind.total : kind.idle.size() + kind.draining;
+  // A new job that cannot do without the unreachable workers gets them, and fails with the reason.
+  const size_t unreachable = kind.idle.size() - kind.idle_peers.size();
+  const bool leaves_out = has_run || (demand.fewest > 0 && kind.total - unreachable >= fewest);
+  const std::vector<WorkerId>& idle = leaves_out ? kind.idle_peers : kind.idle;
+  const size_t total = leaves_out ? kind.total - unreachable : kind.total;
+
+  const size_t within_reach = demand.fewest == 0 ? total : idle.size() + kind.draining;
   const size_t needed =
       std::max<size_t>({fewest, static_cast<size_t>(demand.LargestSizeWithin(within_reach)),
                         static_cast<size_t>(demand.LargestSizeWithin(demand.awaited))});
-  const bool could_use_more = demand.most == 0 || std::cmp_less(kind.total, demand.most);
+  const bool could_use_more = demand.most == 0 || std::cmp_less(total, demand.most);
   if (!has_run && could_use_more) {
     if (const Launch* launch = ArrivingLaunch(now, /*for_ever=*/!is_elastic)) {
       return {.waiting_for = fmt::format("the rest of a launch: {} of its {} workers have joined.",
-                                         launch->present, launch->expected)};
+                                         launch->present, launch->expected),
+              .fits_pool = now - launch->last_change < deadlines_.rejoin};
     }
   }
   if (needed > kind.total) {
@@ -165,20 +202,28 @@ WorkerSelection Pool::Select(const WorkerDemand& demand, const PoolCensus& censu
                                    CountOfWorkers(needed), census.cpus.total, census.gpus.total),
         .fits_pool = demand.awaited > 0};
   }
-  if (needed > kind.idle.size()) {
-    return {.waiting_for = fmt::format("{} to be idle: the pool has {}, with {} idle.",
-                                       CountOfWorkers(needed), kind.total, kind.idle.size())};
+  if (needed > total) {
+    return {.waiting_for = fmt::format("{} that can reach each other: some in the pool listen on "
+                                       "loopback. Give their launchers --local-addr.",
+                                       CountOfWorkers(needed)),
+            .fits_pool = demand.awaited > 0};
   }
-  return {.workers = Arrange(kind.idle, static_cast<int>(needed))};
+  if (needed > idle.size()) {
+    return {.waiting_for = fmt::format("{} to be idle: the pool has {}, with {} idle.",
+                                       CountOfWorkers(needed), total, idle.size())};
+  }
+  return {.workers = Arrange(idle, static_cast<int>(needed))};
 }
 
 const Pool::Launch* Pool::ArrivingLaunch(Uptime now, bool for_ever) const {
+  const Launch* latest = nullptr;
   for (const auto& [key, launch] : launches_) {
     const bool given_up =
         (launch.was_enough || !for_ever) && now - launch.last_change >= deadlines_.rejoin;
-    if (launch.present > 0 && launch.present < launch.expected && !given_up) return &launch;
+    if (launch.present == 0 || launch.present >= launch.expected || given_up) continue;
+    if (latest == nullptr || launch.last_change > latest->last_change) latest = &launch;
   }
-  return nullptr;
+  return latest;
 }
 
 std::vector<WorkerId> Pool::Arrange(const std::vector<WorkerId>& idle, int count) const {

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "daemon/coordinator/deadlines.h"
@@ -27,6 +29,8 @@ struct PoolWorker {
   int64_t running_generation = 0;  // 0 if it runs nothing.
   bool is_leaving = false;
   Uptime idle_since{};
+  // It has stayed on loopback though it was told to move, so other machines cannot reach it.
+  bool is_pinned = false;
 
   // Until it has seen its latest orders, it may yet spend its store address on older ones.
   bool IsIdle() const {
@@ -54,6 +58,8 @@ struct PoolCensus {
     size_t total = 0;
     size_t draining = 0;
     std::vector<WorkerId> idle;
+    // The most of those that can all reach each other.
+    std::vector<WorkerId> idle_peers;
   };
 
   OfKind gpus;
@@ -74,7 +80,8 @@ class Pool {
   Pool(std::string version, const Deadlines& deadlines);
 
   // Throws Refusal if the worker may not join. Returns the members that it supersedes: the same
-  // process, if its earlier call has not been seen to end, and a silent holder of its rank.
+  // process, if its earlier call has not been seen to end, and a holder of its rank that is silent
+  // or that their launcher has started it to replace.
   std::vector<WorkerId> CheckAdmission(const v1::WorkerIdentity& identity, Uptime now) const;
 
   void Add(WorkerId id, const v1::WorkerIdentity& identity, Uptime now);
@@ -83,6 +90,8 @@ class Pool {
   // Null if it is not in the pool.
   PoolWorker* Find(WorkerId id);
   const std::map<WorkerId, PoolWorker>& workers() const { return workers_; }
+  // Whether a member has this launcher and this RANK.
+  bool HasLaunched(const std::string& launcher, int launch_rank) const;
 
   // The address of the first worker that joined from another than a loopback address, if any.
   const std::string& network_address() const { return network_address_; }
@@ -90,7 +99,9 @@ class Pool {
   bool ShouldMove(const PoolWorker& worker) const;
 
   PoolCensus TakeCensus() const;
-  int CountIdleSince(v1::Device::Kind kind, Uptime time) const;
+  std::vector<WorkerId> IdleSince(v1::Device::Kind kind, Uptime time) const;
+  // The largest part of `workers` in which all can reach each other, in their order.
+  std::vector<WorkerId> LargestGroupOfPeers(std::vector<WorkerId> workers) const;
   // Idle workers of one device kind, GPUs for choice, on one host if they fit. The whole pool is
   // all GPU workers, or else all workers, once no launch is still arriving.
   WorkerSelection Select(const WorkerDemand& demand, const PoolCensus& census, Uptime now) const;
@@ -103,7 +114,8 @@ class Pool {
     Uptime last_change{};
   };
 
-  // Without `for_ever`, even one that has never had enough workers is given up after a while.
+  // The one that changed last. Without `for_ever`, even one that has never had enough workers is
+  // given up after a while.
   const Launch* ArrivingLaunch(Uptime now, bool for_ever) const;
   std::vector<WorkerId> Arrange(const std::vector<WorkerId>& idle, int count) const;
 
@@ -111,6 +123,7 @@ class Pool {
   Deadlines deadlines_;
   std::map<WorkerId, PoolWorker> workers_;
   std::map<std::string, Launch> launches_;
+  std::multiset<std::pair<std::string, int>> launched_;  // Each member's launcher and RANK.
   std::string network_address_;
 };
 

@@ -66,6 +66,15 @@ void VetSubmission(const StateMachine& machine, const stored::Submission& submis
   }
 }
 
+void VetSpecBytes(const StateMachine& machine, size_t spec_bytes) {
+  if (machine.live_spec_bytes() + spec_bytes <= kMostLiveSpecBytes) return;
+  throw Refusal(Reason::kLimitReached,
+                fmt::format("with this job, the specs of the queued and running jobs would take "
+                            "over {} MiB of memory, which is the limit. Wait for some to end, or "
+                            "cancel some.",
+                            kMostLiveSpecBytes >> 20));
+}
+
 std::optional<WishesChanged> VetCancel(const StateMachine& machine, const std::string& job_id) {
   const JobRecord& job = machine.job(job_id);
   if (job.has_verdict() || job.wishes.cancel()) return std::nullopt;

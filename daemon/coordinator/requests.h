@@ -14,6 +14,7 @@
 namespace tessera {
 
 inline constexpr size_t kMostLiveJobs = 10'000;
+inline constexpr size_t kMostLiveSpecBytes = size_t{1} << 30;
 inline constexpr size_t kMostOpenOperations = 100;
 
 void CheckRequestId(const std::string& request_id);
@@ -22,6 +23,7 @@ void CheckRequestId(const std::string& request_id);
 const JobRecord* FindEarlierJob(const StateMachine& machine, const std::string& request_id,
                                 uint64_t request_hash);
 void VetSubmission(const StateMachine& machine, const stored::Submission& submission);
+void VetSpecBytes(const StateMachine& machine, size_t spec_bytes);
 
 // These return nothing if there is nothing to change.
 std::optional<WishesChanged> VetCancel(const StateMachine& machine, const std::string& job_id);

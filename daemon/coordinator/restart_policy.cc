@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
+#include <vector>
 
 namespace tessera {
 namespace {
@@ -80,7 +82,11 @@ int SizeToGrowTo(const JobRecord& job, const Pool& pool, Uptime now, const Deadl
       (!checkpoint.has_enabled() || checkpoint.enabled()) && attempt.checkpoints().error().empty();
   if (!can_checkpoint || attempt.progress().phase() != v1::Progress::TRAINING) return 0;
 
-  const int target = demand.LargestSizeWithin(size + pool.CountIdleSince(demand.kind, now - wait));
+  std::vector<WorkerId> workers = pool.IdleSince(demand.kind, now - wait);
+  for (const Attempt::Rank& rank : attempt.ranks()) {
+    if (pool.workers().contains(rank.worker)) workers.push_back(rank.worker);
+  }
+  const int target = demand.LargestSizeWithin(pool.LargestGroupOfPeers(std::move(workers)).size());
   return target > size ? target : 0;
 }
 

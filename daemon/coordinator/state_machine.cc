@@ -12,6 +12,9 @@ namespace tessera {
 namespace {
 
 constexpr Uptime kStoreRetryInterval = std::chrono::seconds(1);
+constexpr Uptime kSaveRetryInterval = std::chrono::seconds(1);
+constexpr int kMostSaveFailures = 8;
+constexpr std::chrono::seconds kLongestSave{60};
 // A longer queue is gone through only at ticks.
 constexpr size_t kLongQueue = 100;
 
@@ -118,6 +121,7 @@ void StateMachine::Handle(const CheckpointRequested& event) {
 
 void StateMachine::Handle(const JobRestored& event) {
   JobRecord record = NewRecord({event.submission, event.bulk});
+  if (event.bulk.spec) record.bulk.spec_bytes = event.bulk.spec->SpaceUsedLong();
   record.state = event.state;
   if (event.wishes.ByteSizeLong() > 0) record.wishes = event.wishes;
   if (record.has_verdict()) record.wishes = record.state.verdict().wishes();
@@ -131,7 +135,7 @@ void StateMachine::Handle(const JobRestored& event) {
 
   if (job.has_verdict()) {
     AnswerOperationsAtEnd(job);
-    if (!job.has_ended()) effects_.emplace_back(SaveJob{SummarizeEnded(job), job.bulk});
+    if (!job.has_ended()) BeginSave(job);
   } else if (!job.state.holders().empty()) {
     Resume(job);
   } else if (job.wishes.cancel()) {
@@ -168,25 +172,23 @@ void StateMachine::Handle(const JobStored& event) {
     ReviseOrders(job);
   }
   if (job.attempt_is_over && durable.running_generation == 0) ReleaseWorkers(job);
-  if (durable.has_verdict && !before.has_verdict) {
-    effects_.emplace_back(SaveJob{SummarizeEnded(job), job.bulk});
-  }
+  if (durable.has_verdict && !before.has_verdict) BeginSave(job);
   if (durable.is_saved && !before.is_saved) Retire(job);
 }
 
 void StateMachine::Handle(const JobSaved& event) {
-  JobRecord& job = MutableJob(event.job_id);
-  stored::Verdict& verdict = *job.state.mutable_verdict();
-  verdict.set_is_saved(true);
-  if (!event.error.empty()) {
-    verdict.set_state(v1::Job::FAILED);
-    verdict.set_error(verdict.error().empty() ? event.error
-                                              : verdict.error() + "; also, " + event.error);
+  const auto entry = saves_.find(IndexOf(event.job_id));
+  if (entry == saves_.end()) return;  // It has missed its deadline.
+  Save& save = entry->second;
+  if (event.is_transient && ++save.failures < kMostSaveFailures) {
+    save.retry_at = now_.uptime + kSaveRetryInterval;
+  } else {
+    EndSave(jobs_[entry->first], event.error);
   }
-  Touch(job);
 }
 
 void StateMachine::Handle(const Tick& /*event*/) {
+  TendSaves();
   if (shutting_down_) return;
   RemoveSilentWorkers();
   for (const size_t index : jobs_with_attempts_)
@@ -222,6 +224,7 @@ JobRecord& StateMachine::Add(JobRecord record) {
   if (!submission.request_id().empty()) jobs_by_request_id_[submission.request_id()] = index;
   if (!job.has_ended()) {
     live_jobs_.insert(index);
+    live_spec_bytes_ += job.bulk.spec_bytes;
     live_jobs_by_folder_[submission.out_dir()] = index;
   }
   return job;
@@ -262,7 +265,38 @@ void StateMachine::AnswerOperationsAtEnd(JobRecord& job) {
   }
 }
 
+void StateMachine::BeginSave(const JobRecord& job) {
+  saves_[IndexOf(job.id())] = {.deadline = now_.uptime + kLongestSave};
+  effects_.emplace_back(SaveJob{SummarizeEnded(job), job.bulk});
+}
+
+void StateMachine::TendSaves() {
+  for (auto next = saves_.begin(); next != saves_.end();) {
+    auto& [index, save] = *next++;
+    JobRecord& job = jobs_[index];
+    if (now_.uptime >= save.deadline) {
+      EndSave(job, fmt::format("cannot write {}/job.json within {} seconds. Check its file system.",
+                               job.submission.out_dir(), kLongestSave.count()));
+    } else if (save.retry_at && now_.uptime >= *save.retry_at) {
+      save.retry_at.reset();
+      effects_.emplace_back(SaveJob{SummarizeEnded(job), job.bulk});
+    }
+  }
+}
+
+void StateMachine::EndSave(JobRecord& job, const std::string& error) {
+  saves_.erase(IndexOf(job.id()));
+  stored::Verdict& verdict = *job.state.mutable_verdict();
+  verdict.set_is_saved(true);
+  if (!error.empty() && error != verdict.error()) {
+    verdict.set_state(v1::Job::FAILED);
+    verdict.set_error(verdict.error().empty() ? error : verdict.error() + "; also, " + error);
+  }
+  Touch(job);
+}
+
 void StateMachine::Retire(JobRecord& job) {
+  live_spec_bytes_ -= job.bulk.spec_bytes;
   live_jobs_.erase(IndexOf(job.id()));
   live_jobs_by_folder_.erase(job.submission.out_dir());
   job.bulk = {};

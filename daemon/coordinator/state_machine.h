@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <unordered_map>
@@ -47,6 +49,7 @@ class StateMachine {
   // Oldest first.
   const std::deque<JobRecord>& jobs() const { return jobs_; }
   size_t live_job_count() const { return live_jobs_.size(); }
+  size_t live_spec_bytes() const { return live_spec_bytes_; }
   const Pool& pool() const { return pool_; }
   const LauncherBook& launchers() const { return launchers_; }
 
@@ -56,6 +59,13 @@ class StateMachine {
   bool IsSettled() const;
 
  private:
+  // The writing of a `job.json`.
+  struct Save {
+    Uptime deadline{};
+    int failures = 0;
+    std::optional<Uptime> retry_at;
+  };
+
   // state_machine.cc: a job's record, from its submission to the database and its end.
   void Handle(const JobSubmitted& event);
   void Handle(const WishesChanged& event);
@@ -70,6 +80,9 @@ class StateMachine {
   JobRecord& MutableJob(const std::string& id) { return jobs_[IndexOf(id)]; }
   void Conclude(JobRecord& job, v1::Job::State state, const std::string& error = "");
   void AnswerOperationsAtEnd(JobRecord& job);
+  void BeginSave(const JobRecord& job);
+  void TendSaves();
+  void EndSave(JobRecord& job, const std::string& error);
   void Retire(JobRecord& job);
   // The job's state has to be stored.
   void Touch(const JobRecord& job);
@@ -129,6 +142,8 @@ class StateMachine {
   std::set<size_t> live_jobs_;
   std::set<size_t> jobs_with_attempts_;
   std::set<size_t> touched_jobs_;
+  std::map<size_t, Save> saves_;
+  size_t live_spec_bytes_ = 0;
   // The last exit that a launcher told of, until another worker joins.
   v1::Interruption last_exit_;
   bool lost_worker_for_good_ = false;

@@ -143,6 +143,7 @@ WorkerSelection StateMachine::SelectFor(const JobRecord& job, const PoolCensus& 
 
 void StateMachine::Reserve(JobRecord& job, const std::vector<WorkerId>& workers) {
   effects_.emplace_back(PlanJob{.job_id = job.id(),
+                                .out_dir = job.submission.out_dir(),
                                 .bulk = job.bulk,
                                 .data = job.data,
                                 .sync_interval_batches = job.wishes.sync().interval_batches(),
@@ -168,6 +169,10 @@ void StateMachine::Handle(const JobPlanned& event) {
   job.planning_since.reset();
   should_schedule_ = true;
   if (job.has_verdict()) return;
+  if (!event.error.empty()) {
+    Conclude(job, v1::Job::FAILED, event.error);
+    return;
+  }
   job.data = event.data;
   if (!job.reservation) return;
 

@@ -136,6 +136,7 @@ void StateMachine::Handle(const WorkerReported& event) {
     NoteAttempt(attempt, *worker);
   }
   worker->is_leaving |= !status.wishes_to_leave().empty();
+  if (worker->IsIdle()) worker->is_pinned = pool_.ShouldMove(*worker);
 
   JobRecord* job = worker->job_id.empty() ? nullptr : &MutableJob(worker->job_id);
   if (job != nullptr && job->is_running()) {
@@ -167,9 +168,19 @@ void StateMachine::Handle(const WorkerDisconnected& event) {
 }
 
 void StateMachine::Handle(const LauncherCalled& event) {
-  launchers_.RecordCall(event.request.launcher(), now_.uptime);
+  const std::string& launcher = event.request.launcher();
+  launchers_.RecordCall(launcher, now_.uptime);
   for (const v1::WorkerExit& exit : event.request.exits())
-    HearOfExit(event.request.launcher(), exit);
+    HearOfExit(launcher, exit);
+  // By rank, since the launcher's child may be a script that runs the worker under another pid.
+  for (const v1::LiveWorker& worker : event.request.workers()) {
+    if (pool_.HasLaunched(launcher, worker.launch_rank())) {
+      launchers_.Clear(launcher, worker.pid());
+    } else {
+      launchers_.Suspect(launcher, worker.pid(), "stayed out of the pool",
+                         now_.uptime + options_.deadlines.afresh);
+    }
+  }
 }
 
 void StateMachine::HearOfExit(const std::string& launcher, const v1::WorkerExit& exit) {

@@ -128,6 +128,18 @@ std::optional<FoundCheckpoint> NewestCheckpoint(const fs::path& folder, const Jo
   return std::nullopt;
 }
 
+void CheckNoExportIsReplaced(const fs::path& folder) {
+  const fs::path model = folder / "export";
+  std::error_code ignored;
+  // A link is not followed, so that nothing is told of what lies outside the roots.
+  if (!fs::exists(fs::symlink_status(model, ignored)) || !ListCheckpoints(folder).empty()) return;
+  throw Refusal(Reason::kNotResumable,
+                fmt::format("{} already holds a job's export, and no checkpoint to resume from, so "
+                            "a new model would replace it. Choose another folder, or remove {}.",
+                            folder.string(), model.string()),
+                "out_dir");
+}
+
 v1::JobSpec InputsOfPlan(const v1::JobSpec& spec) {
   v1::JobSpec inputs;
   *inputs.mutable_features() = spec.features();
@@ -169,13 +181,23 @@ JobSubmitted PrepareSubmission(const v1::CreateJobRequest& request, const fs::pa
   *submission.mutable_create_time() = TimestampOf(std::chrono::system_clock::now());
   submission.set_replicas(spec->parallel().replicas());
   submission.set_sync_interval_batches(spec->parallel().sync_interval_batches());
-  return {submission, {.spec = spec}};
+  return {submission, {.spec = spec, .spec_bytes = spec->SpaceUsedLong()}};
+}
+
+void CheckNotClaimed(const stored::Submission& submission) {
+  if (!IsClaimedByTrain(submission.out_dir())) return;
+  throw Refusal(Reason::kOutDirInUse,
+                fmt::format("`tessera train` is running in {}. Choose another folder, or wait for "
+                            "it to end.",
+                            submission.out_dir()),
+                "out_dir");
 }
 
 void InspectFiles(JobSubmitted& job, const JobRoots& roots) {
   std::optional<FoundCheckpoint> found;
   try {
     found = NewestCheckpoint(job.submission.out_dir(), roots);
+    CheckNoExportIsReplaced(job.submission.out_dir());
   } catch (const NewerCheckpointFormat& error) {
     throw Refusal(Reason::kNotResumable, error.what(), "out_dir");
   } catch (const std::system_error& error) {

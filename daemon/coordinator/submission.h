@@ -17,8 +17,12 @@ uint64_t HashOf(const v1::CreateJobRequest& request);
 JobSubmitted PrepareSubmission(const v1::CreateJobRequest& request,
                                const std::filesystem::path& jobs_dir, const JobRoots& roots);
 
-// Throws Refusal if an input is missing, or the job cannot go on from the newest checkpoint in its
-// folder. Gives the job that checkpoint's plan, if that was made from the same inputs.
+// Throws Refusal if `tessera train` is running in the job's folder.
+void CheckNotClaimed(const stored::Submission& submission);
+
+// Throws Refusal if an input is missing, if the job would replace an export that has no checkpoint,
+// or if it cannot go on from the newest checkpoint in its folder. Gives the job that checkpoint's
+// plan, if that was made from the same inputs.
 void InspectFiles(JobSubmitted& job, const JobRoots& roots);
 
 // Throws Refusal.

@@ -38,9 +38,17 @@ SupervisorEvents ReportingSupervisor::WithReports(SupervisorEvents events) {
     {
       const std::lock_guard lock(mutex_);
       new_deaths_.push_back(death);
+      live_pids_.erase(death.rank);
     }
     news_.notify_one();
     on_death(death);
+  };
+  events.on_start = [this, on_start = std::move(events.on_start)](int rank, pid_t pid) {
+    {
+      const std::lock_guard lock(mutex_);
+      live_pids_[rank] = pid;
+    }
+    on_start(rank, pid);
   };
   return events;
 }
@@ -70,6 +78,14 @@ void ReportingSupervisor::Confer() {
     exit.set_how(ToMessageText(death.how, kMaxTextBytes));
     exit.set_log_tail(ToMessageText(death.log_tail, kMaxTextBytes));
     exit.set_is_replaced(death.is_replaced);
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [rank, pid] : live_pids_) {
+      v1::LiveWorker& worker = *request.add_workers();
+      worker.set_pid(pid);
+      worker.set_launch_rank(rank);
+    }
   }
   v1::SuperviseResponse response;
   try {

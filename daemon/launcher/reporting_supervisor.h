@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <deque>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <stop_token>
@@ -39,6 +40,7 @@ class ReportingSupervisor {
   std::mutex mutex_;
   std::condition_variable_any news_;
   std::deque<WorkerDeath> new_deaths_;
+  std::map<int, pid_t> live_pids_;  // By rank.
   // Only the thread that calls the coordinator touches it.
   std::deque<WorkerDeath> untold_deaths_;
 };

@@ -121,6 +121,7 @@ void Supervisor::Start(Seat& seat) {
   seat.worker = std::make_unique<Worker>(relay(out, LogStream::kOut, plan.out, "stdout.log"),
                                          relay(err, LogStream::kErr, plan.err, "stderr.log"),
                                          command, out.writer.get(), err.writer.get());
+  events_.on_start(plan.rank, seat.worker->process.pid());
 }
 
 void Supervisor::WaitForActivity() const {

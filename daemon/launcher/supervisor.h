@@ -42,6 +42,8 @@ struct SupervisorEvents {
   std::function<void(const WorkerDeath&)> on_death = [](const WorkerDeath& /*death*/) {};
   // Says how a worker died that will not be replaced.
   std::function<void(const std::string&)> on_loss;
+  // For every worker that has been started.
+  std::function<void(int rank, pid_t pid)> on_start = [](int /*rank*/, pid_t /*pid*/) {};
 };
 
 // Runs one host's workers. A dead one is replaced as the plan's restart rules allow. After that the

@@ -83,14 +83,14 @@ void SampleIds(const Dataset& dataset, const JobSchema& schema, DataProfile& pro
 
 }  // namespace
 
-DataProfile SampleData(const v1::JobSpec& job) {
+DataProfile SampleData(const v1::JobSpec& job, const AllowedRoots& roots) {
   try {
     const int64_t batch_size = job.train().batch_size();
-    const DataHead train(job, Split::kTrain);
+    const DataHead train(job, Split::kTrain, roots);
     DataProfile profile = {.train = ShapeOf(train, batch_size, job.data().shuffle())};
     SampleIds(train.dataset(), SchemaOf(job), profile);
     if (!job.data().eval().empty()) {
-      profile.eval = ShapeOf(DataHead(job, Split::kEval), batch_size, /*shuffle=*/false);
+      profile.eval = ShapeOf(DataHead(job, Split::kEval, roots), batch_size, /*shuffle=*/false);
     }
     return profile;
   } catch (const std::exception& error) {

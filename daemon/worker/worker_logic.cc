@@ -45,6 +45,7 @@ v1::WorkerStatus WorkerLogic::BeginCall(Time now) {
 void WorkerLogic::Obey(const v1::WorkerOrders& orders, Time now) {
   Observe(now);
   if (exit_ || orders.revision() <= orders_revision_) return;
+  identity_.set_has_joined_before(true);
   if (orders.heartbeat_milliseconds() > 0) {
     heartbeat_ = std::max(Time(orders.heartbeat_milliseconds()), kShortestHeartbeat);
   }

@@ -15,7 +15,8 @@ constexpr int64_t kTextHeadBytes = 16 << 20;
 
 }  // namespace
 
-DataHead::DataHead(const v1::JobSpec& job, Split split) : dataset_(Open(job, split, scale_)) {
+DataHead::DataHead(const v1::JobSpec& job, Split split, const AllowedRoots& roots)
+    : dataset_(Open(job, split, roots, scale_)) {
   double all_bytes = 0;
   double indexed_bytes = 0;
   for (const auto& file : dataset_.index_->files) {
@@ -30,11 +31,12 @@ const std::vector<BlockSize>& DataHead::blocks() const {
   return dataset_.index_->blocks;
 }
 
-Dataset DataHead::Open(v1::JobSpec job, Split split, double& scale) {
+Dataset DataHead::Open(v1::JobSpec job, Split split, const AllowedRoots& roots, double& scale) {
   auto& entries = split == Split::kTrain ? *job.mutable_data()->mutable_train()
                                          : *job.mutable_data()->mutable_eval();
   std::vector<std::string> paths;
   for (const std::string& entry : entries) {
+    roots.CheckDataEntry(entry);
     const std::vector<std::string> listed = ListFiles(entry);
     paths.insert(paths.end(), listed.begin(), listed.end());
   }
@@ -45,7 +47,7 @@ Dataset DataHead::Open(v1::JobSpec job, Split split, double& scale) {
     }
     scale = static_cast<double>(paths.size()) / kMostFiles;
   }
-  return {job, split, {.resident_bytes = 0, .text_head_bytes = kTextHeadBytes}};
+  return {job, split, {.resident_bytes = 0, .text_head_bytes = kTextHeadBytes}, roots};
 }
 
 }  // namespace tessera

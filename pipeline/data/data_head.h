@@ -13,7 +13,7 @@ namespace tessera {
 class DataHead {
  public:
   // Throws as Dataset does.
-  DataHead(const v1::JobSpec& job, Split split);
+  DataHead(const v1::JobSpec& job, Split split, const AllowedRoots& roots = {});
 
   // It is never resident, so a reader in file order decodes only the rows that it returns.
   const Dataset& dataset() const { return dataset_; }
@@ -23,7 +23,7 @@ class DataHead {
 
  private:
   // Also sets `scale`.
-  static Dataset Open(v1::JobSpec job, Split split, double& scale);
+  static Dataset Open(v1::JobSpec job, Split split, const AllowedRoots& roots, double& scale);
 
   double scale_ = 1;
   Dataset dataset_;

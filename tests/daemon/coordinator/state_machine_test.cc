@@ -218,7 +218,6 @@ TEST_CASE_METHOD(Cluster, "a worker must have the version, and a rank of its own
   CHECK(RefusalToAdmit(9, SampleIdentity("", 9)) == Reason::kInvalidRequest);
 
   Join(LaunchedIdentity("a", 1, 0, 2));
-  CHECK(RefusalToAdmit(2, LaunchedIdentity("a", 2, 0, 2)) == Reason::kRankTaken);
   CHECK(!RefusalToAdmit(3, LaunchedIdentity("another one-node launch", 3, 0, 2)));
   Join(LaunchedIdentity("node 0", 4, 0, 4));
   CHECK(RefusalToAdmit(5, LaunchedIdentity("also node 0", 5, 0, 4)) == Reason::kRankTaken);
@@ -227,9 +226,9 @@ TEST_CASE_METHOD(Cluster, "a worker must have the version, and a rank of its own
   CHECK(!orders.contains(1));
   CHECK(orders.contains(6));
 
-  Pass(Deadlines{}.reconnect, /*silent=*/{6});
-  CHECK(!RefusalToAdmit(7, LaunchedIdentity("a", 7, 0, 2)));
-  CHECK(!orders.contains(6));
+  Pass(Deadlines{}.reconnect, /*silent=*/{4});
+  CHECK(!RefusalToAdmit(7, LaunchedIdentity("also node 0", 7, 0, 4)));
+  CHECK(!orders.contains(4));
 }
 
 TEST_CASE_METHOD(Cluster, "a request's id is remembered, also by the next coordinator") {

@@ -188,7 +188,7 @@ bool TestCluster::CarryOut(Effect& chore) {
   } else if (const auto* save = std::get_if<SaveJob>(&chore)) {
     if (holds_saves) return false;
     job_files[save->summary.id()] = WithBulk(save->summary, save->bulk);
-    Feed(JobSaved{save->summary.id(), save_error});
+    Feed(JobSaved{save->summary.id(), save_error, is_save_error_transient});
   }
   return true;
 }

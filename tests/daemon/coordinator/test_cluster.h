@@ -60,6 +60,7 @@ class TestCluster {
   bool holds_saves = false;
   std::string write_error;
   std::string save_error;
+  bool is_save_error_transient = false;
 
  private:
   void Feed(const Event& event);

@@ -60,6 +60,13 @@ struct BusyWorker : WorkerMeans {
   WorkerLogic logic{{}, {}, *this};
 };
 
+TEST_CASE_METHOD(BusyWorker, "a worker says whether it has been in a pool before") {
+  CHECK(logic.BeginCall(now).identity().has_joined_before());
+  WorkerLogic newcomer({}, {}, *this);
+  newcomer.BeginCall(now);
+  CHECK(!newcomer.BeginCall(now).identity().has_joined_before());
+}
+
 TEST_CASE_METHOD(BusyWorker, "a stall ends with a beat, or with reading where data is awaited") {
   attempt.set_stage("dense");
   bytes_read = 1 << 20;

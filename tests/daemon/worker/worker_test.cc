@@ -266,11 +266,11 @@ TEST_CASE_METHOD(TwoWorkers, "a job runs on without its coordinator, and obeys t
   CHECK(AwaitEnd(Submit("finish", 2)).state() == v1::Job::SUCCEEDED);
 }
 
-TEST_CASE_METHOD(TwoWorkers, "a worker that claims a taken rank exits with the reason") {
+TEST_CASE_METHOD(TwoWorkers, "a worker that has lost its rank to a newer one exits and says why") {
   AwaitIdleWorkers(2);
-  WorkerProcess intruder(*this, AsRank(1));
-  CHECK(intruder.AwaitExitCode() == 2);
-  CHECK_THAT(intruder.Log(), ContainsSubstring("held by pid " + std::to_string(second.pid())));
+  const WorkerProcess newer(*this, AsRank(1));
+  CHECK(second.AwaitExitCode() == 2);
+  CHECK_THAT(second.Log(), ContainsSubstring("held by pid " + std::to_string(newer.pid())));
 }
 
 TEST_CASE_METHOD(LocalCoordinator, "flags and variables reach the pool") {
