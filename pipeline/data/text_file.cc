@@ -59,8 +59,8 @@ bool IsHeader(const std::vector<std::string>& cells, const Recipe& recipe) {
 }
 
 // Rows to be scored need not come in the layout that the job was trained on.
-const std::vector<std::string>& ColumnNames(const std::vector<std::string>& first_row,
-                                            const Recipe& recipe) {
+std::vector<std::string> ColumnNames(const std::vector<std::string>& first_row,
+                                     const Recipe& recipe) {
   if (recipe.text_header.empty() || (!recipe.label && IsHeader(first_row, recipe))) {
     return first_row;
   }

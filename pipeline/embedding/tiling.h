@@ -50,7 +50,7 @@ enum class Pooling { kSum, kWeightedSum, kMean };
 struct LearnedWeights {
   std::string feature_name;
   ProcessorKind kind = ProcessorKind::kPositionWeights;
-  int32_t size = 1;  // Parameters.
+  int32_t size = 1;   // Parameters.
   int32_t top_k = 0;  // Above 0, only so many ids of a bag are kept.
 };
 
