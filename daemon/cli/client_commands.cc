@@ -80,7 +80,6 @@ std::string JsonArray(const std::vector<Message>& messages) {
 
 ExitCode RunSubmit(const Arguments& arguments) {
   const JobFile file = LoadJobFile(arguments.job_file, arguments.overrides);
-  if (!arguments.out.empty()) CheckNoExportIsLost(arguments.out);
   PatientClient coordinator(arguments);
   v1::Job job = Submit(coordinator, file, arguments);
   // Standard output holds the id alone, or one JSON value, so that a script can take it whole.

@@ -17,7 +17,7 @@ bool IsRemoved(const FileDescriptor& file) {
 
 }  // namespace
 
-FolderClaim::FolderClaim(const std::filesystem::path& out) : lock_path_(out / ".train.lock") {
+FolderClaim::FolderClaim(const std::filesystem::path& out) : lock_path_(out / kTrainLockName) {
   MakeFolder(out);
   // A run that ends meanwhile removes the file that was opened.
   do {

@@ -1,14 +1,11 @@
 #include "daemon/cli/job_request.h"
 
 #include <algorithm>
-#include <stdexcept>
 #include <string_view>
-#include <system_error>
 
 #include "daemon/cli/job_text.h"
 #include "daemon/cli/terminal.h"
 #include "proto/message_json.h"
-#include "serializer/job_folder.h"
 
 namespace tessera {
 namespace {
@@ -22,16 +19,6 @@ bool IsAboutSpec(const RpcError& error) {
 
 int DefaultWorkerCount(int available, int replicas) {
   return std::max(1, available / replicas) * replicas;
-}
-
-void CheckNoExportIsLost(const std::filesystem::path& out) {
-  std::error_code ignored;
-  if (!std::filesystem::exists(out / "export", ignored) || !ListCheckpoints(out).empty()) return;
-  throw std::invalid_argument("--out " + out.string() +
-                              ": it already holds a job's export, and no checkpoint to resume "
-                              "from, so a new model would replace it. Choose another folder, or "
-                              "remove " +
-                              (out / "export").string() + ".");
 }
 
 v1::CreateJobRequest JobRequest(const JobFile& file, int workers,

@@ -13,9 +13,6 @@ namespace tessera {
 // The most workers, up to `available`, that the replicas divide, but at least one for each.
 int DefaultWorkerCount(int available, int replicas);
 
-// Throws std::invalid_argument if `out` has an export, but no checkpoint for a job to go on from.
-void CheckNoExportIsLost(const std::filesystem::path& out);
-
 // With an empty `out` the coordinator picks the folder.
 v1::CreateJobRequest JobRequest(const JobFile& file, int workers, const std::filesystem::path& out);
 

@@ -235,8 +235,11 @@ class LocalRun {
 
 }  // namespace
 
-v1::Job RunLocally(const JobFile& file, LaunchPlan plan, const Deadlines& deadlines,
+v1::Job RunLocally(const JobFile& file, LaunchPlan plan, Deadlines deadlines,
                    const std::filesystem::path& out) {
+  deadlines.stop = plan.shutdown_timeout;
+  // Later than this run's own deadline for joining, whose error says more.
+  deadlines.afresh = 2 * kStartTimeout;
   const PrivateTokens tokens;
   for (WorkerPlan& worker : plan.workers)
     tokens.GiveToWorker(worker.command.environment);

@@ -13,7 +13,7 @@ namespace tessera {
 // has ended. One of the plan's signals cancels it, and the workers then have the plan's shutdown
 // timeout to checkpoint; a second signal does not wait for them. However this returns, no worker is
 // left.
-v1::Job RunLocally(const JobFile& file, LaunchPlan plan, const Deadlines& deadlines,
+v1::Job RunLocally(const JobFile& file, LaunchPlan plan, Deadlines deadlines,
                    const std::filesystem::path& out);
 
 }  // namespace tessera

@@ -81,7 +81,7 @@ void CommandLine::AddDeadlines(CLI::App& serve) {
   AddSeconds(serve, "--grow-timeout", deadlines.grow,
              "For spare workers to stay idle, before an elastic job takes them");
   AddSeconds(serve, "--afresh-timeout", deadlines.afresh,
-             "For a worker that starts itself afresh to come back");
+             "For a live worker to join the pool, before its launcher kills it");
   AddSeconds(serve, "--plan-timeout", deadlines.plan, "For a job's plan to be made");
 }
 

@@ -100,11 +100,8 @@ ExitCode RunTrain(const Arguments& arguments) {
   const fs::path out =
       arguments.out.empty() ? MakeRunFolder(file.spec.name()) : fs::path(arguments.out);
   const FolderClaim claim(out);
-  CheckNoExportIsLost(out);
   StartLogging(LogDetail::kWarnings);
-  Deadlines deadlines = arguments.deadlines;
-  deadlines.stop = arguments.grace_period;
-  const v1::Job job = RunLocally(file, plan, deadlines, out);
+  const v1::Job job = RunLocally(file, plan, arguments.deadlines, out);
   PrintJob(job, arguments.json);
   if (job.state() != v1::Job::SUCCEEDED && job.checkpoints().has_latest()) {
     PrintNote(fmt::format("tessera: `tessera train` with --out {} resumes from step {}.",

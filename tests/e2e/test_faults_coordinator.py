@@ -171,11 +171,12 @@ def test_dropped_delayed_and_duplicated_messages_change_nothing(tiny, tmp_path):
 
 
 def test_a_sync_a_checkpoint_and_a_cancel_at_once(rig, tmp_path):
-    hold = rig.hold(tmp_path, step=23)
+    hold = rig.hold(tmp_path, step=16)
+    pace = rig.faults.arm("sleep", "dense", tmp_path, rank=0, visit=17, seconds=0.2, once=False)
     job_id = rig.submit(tmp_path, *REPLICAS)
     hold.wait()
-    # The interval stays, so that the result can be compared; the schedule is new all the same.
-    rig.cluster.tessera("sync", job_id, "--interval=7", "--no-wait")
+    # Up to step 28 both intervals sync after the same batches, so the result can be compared.
+    rig.cluster.tessera("sync", job_id, "--interval=21", "--no-wait")
     env = rig.cluster.env
     with start("checkpoint", job_id, "--json", env=env) as checkpoint:
         checkpoint.wait_until(lambda: "waiting for" in checkpoint.stderr, "its request")
@@ -186,8 +187,9 @@ def test_a_sync_a_checkpoint_and_a_cancel_at_once(rig, tmp_path):
 
     job = rig.cluster.wait_for_end(job_id)
     assert (job["state"], job["restarts"]) == ("CANCELLED", 0)
-    assert 22 <= saved["step"] <= job["checkpoints"]["latest"]["step"] == job["step"] < STEPS
+    assert 15 <= saved["step"] <= job["checkpoints"]["latest"]["step"] == job["step"] <= 28
     assert {worker["step"] for worker in job["workers"]} == {job["step"]}
-    assert job["sync"]["requested"]["revision"] == 1
+    assert job["sync"]["requested"] == {"revision": 1, "interval_batches": 21}
+    pace.disarm()
     resumed = rig.finish(rig.submit(tmp_path, *REPLICAS), *REPLICAS)
     assert resumed["origin"]["resumed_step"] == job["step"]

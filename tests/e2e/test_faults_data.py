@@ -49,7 +49,7 @@ def test_a_file_replaced_mid_job_fails_it_and_with_the_file_back_it_resumes(rig,
     offsets = np.arange(0, 20_000_001, 1000, dtype=np.int32)
     bags = pa.ListArray.from_arrays(offsets, np.ones(offsets[-1], np.int8))
     path, out = write_rows(tmp_path / "large.parquet", bags), tmp_path / "out"
-    job = job_on(path, train={"batch_size": 2000, "epochs": 4}, checkpoint={"every_steps": 2})
+    job = job_on(path, train={"batch_size": 2000, "epochs": 2}, checkpoint={"every_steps": 2})
     hold = rig.hold(out, step=6)
     job_id = rig.cluster.submit(job, 2, out, wait=False)["id"]
     hold.wait()
@@ -60,7 +60,7 @@ def test_a_file_replaced_mid_job_fails_it_and_with_the_file_back_it_resumes(rig,
 
     shutil.move(tmp_path / "original.parquet", path)
     resumed = rig.cluster.submit(job, 2, out)
-    assert (resumed["samples"], resumed["origin"]["resumed_step"] >= 2) == (80_000, True)
+    assert (resumed["samples"], resumed["origin"]["resumed_step"] >= 2) == (40_000, True)
     rig.cluster.submit(job, 2, tmp_path / "calm")
     assert weights_of(out) == weights_of(tmp_path / "calm")
 

@@ -1,7 +1,9 @@
 """Workers that die, freeze, wedge, run out of memory or do not belong."""
 
+import json
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -17,6 +19,7 @@ from tests.e2e.faults.rig import (
     time_of,
 )
 
+ROOT = Path(__file__).resolve().parents[2]
 SILENCE_SECONDS = 3
 
 
@@ -79,7 +82,7 @@ def test_a_rank_is_killed_during_a_restore(rig, tmp_path, rank):
 
 
 def test_a_kill_amid_overlapping_collectives_ends_the_others_in_time(tiny, tmp_path):
-    with faulty_pool(tiny, hosts=[]) as rig:
+    with faulty_pool(tiny, hosts=[], deadlines={"--rejoin-timeout": 0.5}) as rig:
         rig.add_host(3, "--max-restarts=0")
         kill = rig.faults.arm("kill", "update tables", tmp_path, rank=1, visit=25)
         job_id = rig.submit(tmp_path, "parallel.pipeline=semi_sync", workers=3)
@@ -92,6 +95,14 @@ def test_a_kill_amid_overlapping_collectives_ends_the_others_in_time(tiny, tmp_p
         # Far less than the five minutes for which a collective would wait.
         assert time_of(other["start_time"]) - firing.time < 3 * SLACK_SECONDS
         assert rig.cluster.status(job_id)["state"] == "PENDING"
+
+
+def test_the_recovery_benchmark_runs(tmp_path):
+    flags = ["--samples=10000", "--rounds=1", f"--json={tmp_path / 'figures.json'}"]
+    with Process([sys.executable, "-m", "tests.bench.recovery", *flags], cwd=ROOT) as bench:
+        assert bench.wait() == 0, bench.stderr
+    (recovery,) = json.loads((tmp_path / "figures.json").read_text())
+    assert 0 < recovery["noticed"] <= recovery["restarted"] <= recovery["training"]
 
 
 def test_a_frozen_worker_is_killed_and_replaced_by_its_launcher(tiny, tmp_path):
@@ -173,7 +184,7 @@ def test_one_rank_out_of_memory_is_named_and_the_pool_lives_on(rig, tmp_path):
 
 
 def test_a_worker_of_another_version_is_turned_away_and_not_replaced(rig, tmp_path):
-    version = (Path(__file__).parents[2] / "VERSION").read_text().strip()
+    version = (ROOT / "VERSION").read_text().strip()
     other = "9" * len(version)
     hold = rig.hold(tmp_path)
     job_id = rig.submit(tmp_path)

@@ -88,5 +88,6 @@ class Faults:
         return Fault(stem)
 
     def disarm_all(self) -> None:
+        """Also forgets their firings."""
         for file in self._folder.iterdir():
-            Fault(file).disarm()
+            file.unlink(missing_ok=True)
