@@ -84,6 +84,8 @@ def test_a_job_gets_the_plan_that_was_shown_and_says_what_is_pipelined(job, tmp_
         {"position_weights": {"max_length": 4}},
         {"top_k": {"k": 2}},
     ]
+    # Otherwise this part of the plan follows the memory that is free at that moment.
+    job["checkpoint"] = {"snapshot_bytes": 1 << 20}
     path = job_file(job, tmp_path)
     flags = ("--workers=2", f"--device={DEVICE}")
     shown = plan(path, tmp_path, *flags)["plan"]

@@ -64,8 +64,9 @@ TEST_CASE("a token file may have the marks that editors leave, and its errors qu
   }
   const auto refusal = StartsWith("--flag: ");
   const auto quotes = ContainsSubstring(token.substr(0, 15));
-  for (const std::string& text : {std::string(), std::string("\n"), token.substr(0, 15),
-                                  token + "\n" + token, "\xFF\xFE" + token, token + '\0'}) {
+  const std::string two_lines = token + "\n" + token;
+  for (const std::string& text : {std::string(), std::string("\n"), token.substr(0, 15), two_lines,
+                                  "\xFF\xFE" + token, token + '\0'}) {
     CHECK_THROWS_WITH(read(text), refusal && !quotes);
   }
   CHECK_THROWS_WITH(ReadTokenFile(folder.path() / token, "--flag"), refusal && !quotes);
