@@ -47,13 +47,13 @@ def run_command(step: Step, log: Path, seconds: float) -> int | None:
                         os.kill(pid, signal.SIGKILL)
 
 
-def run_step(step: Step, log: Path, seconds_left: float) -> Outcome:
+def run_step(step: Step, log: Path, seconds_left: float, stretch: float) -> Outcome:
     if step.skip_because:
         return Outcome("skipped", step.skip_because)
     if seconds_left < 1:
         return Outcome(FAILED, f"no time was left; run it with --only {step.name}")
     print(f"{step.name} ...", file=sys.stderr, flush=True)
-    limit, start = min(step.seconds, seconds_left), time.monotonic()
+    limit, start = min(step.seconds * stretch, seconds_left), time.monotonic()
     try:
         code = run_command(step, log, limit)
         seconds = time.monotonic() - start
@@ -82,6 +82,7 @@ def main() -> int:
     add("--budget", type=int, default=BUDGET_SECONDS, help="seconds in all (default: %(default)s)")
     arguments = parser.parse_args()
     deadline = time.monotonic() + arguments.budget
+    stretch = max(1, arguments.budget / BUDGET_SECONDS)
     out = (arguments.out or Path(tempfile.mkdtemp(prefix="tessera-check-"))).resolve()
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -97,7 +98,8 @@ def main() -> int:
     outcomes = dict.fromkeys(arguments.only or steps, Outcome(FAILED, "interrupted"))
     with contextlib.suppress(KeyboardInterrupt):
         for name in outcomes:
-            outcomes[name] = run_step(steps[name], out / f"{name}.log", deadline - time.monotonic())
+            seconds_left = deadline - time.monotonic()
+            outcomes[name] = run_step(steps[name], out / f"{name}.log", seconds_left, stretch)
     (out / "table.txt").write_text(table(outcomes) + "\n")
     print(f"Logs and figures are in {out}\n\n{table(outcomes)}")
     return int(any(outcome.status == FAILED for outcome in outcomes.values()))

@@ -44,7 +44,7 @@ def run_bare(*command, **variables):
     """Runs a command with no environment but these variables."""
     settings = [f"{name}={value}" for name, value in {"PATH": os.defpath, **variables}.items()]
     with Process(["env", "-i", *settings, *command], cwd=Path("/")) as process:
-        code = process.wait(timeout=480)
+        code = process.wait(timeout=1400)
         return subprocess.CompletedProcess(command, code, process.stdout, process.stderr)
 
 
@@ -122,12 +122,14 @@ def check(bundle, python, out, *options, **variables):
     return result.returncode, dict(row.split()[:2] for row in rows)
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(1500)
 def test_check_on_the_cpu_skips_only_what_needs_a_gpu(bundle, python, tmp_path):
     state_steps = ["sharded-dense", "checkpoints", "cpu-and-back", "predict"]
     steps = ["parity", *state_steps, "two-gloo-ranks", "bench-weighted"]
     gpu_steps = ["two-nccl-ranks", "kernel-tests", "kernel-bench", "bench-mlperf"]
-    code, results = check(bundle, python, tmp_path, "--device=cpu", "--only", *steps, *gpu_steps)
+    # The steps' limits are for a host that runs nothing else.
+    options = ["--device=cpu", "--budget=1380", "--only", *steps, *gpu_steps]
+    code, results = check(bundle, python, tmp_path, *options)
     assert results == dict.fromkeys(steps, "passed") | dict.fromkeys(gpu_steps, "skipped")
     assert code == 0
 
