@@ -205,7 +205,7 @@ void Checkpointer::Conclude(const Written& written) {
     v1::Checkpoint& latest = *progress_.mutable_latest();
     latest = write_.checkpoint;
     latest.set_bytes(outcome.bytes);
-    latest.set_write_seconds(Seconds(written.ended - write_.began));
+    latest.set_write_seconds(Seconds(outcome.durable_at - write_.began));
     Answer(write_.request);
     base_ = Base{latest.step(), outcome.id, latest.has_base_step() ? base_->increments + 1 : 0};
     parts_.shard.changes.Commit();

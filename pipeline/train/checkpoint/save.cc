@@ -40,13 +40,15 @@ class SaveRun {
                                    step_, fault)};
     }
 
+    const auto durable_at = std::chrono::steady_clock::now();
     fault = OnRank0([this](const Headway& headway) {
       lease_->Retain(assignment_.spec().checkpoint().keep(), headway);
     });
     return {.is_committed = true,
             .error = fault.empty() ? "" : "older checkpoints could not be removed: " + fault + ".",
             .id = AllGather(group_, task_.manifest.id()).front(),
-            .bytes = AllGatherValues(group_, PartBytesOf(task_.manifest)).front()};
+            .bytes = AllGatherValues(group_, PartBytesOf(task_.manifest)).front(),
+            .durable_at = durable_at};
   }
 
  private:

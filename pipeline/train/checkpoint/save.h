@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -23,13 +24,15 @@ struct SaveTask {
   std::function<void(const ChunkSink&)> pour;
 };
 
-// The same on every rank.
+// The same on every rank, but for the time.
 struct SaveOutcome {
   bool is_committed = false;
   // With a commit, it is about older checkpoints that could not be removed.
   std::string error;
   std::string id;
   int64_t bytes = 0;
+  // When this rank heard of the commit. Removing older checkpoints can take seconds more.
+  std::chrono::steady_clock::time_point durable_at;
 };
 
 // Writes this rank's part, and on rank 0 then commits and applies retention. Every rank calls it,
