@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,8 @@ struct TableSchema {
   int32_t dim = 0;
   v1::EmbeddingSpec::Dtype dtype = v1::EmbeddingSpec::FP32;
   v1::EmbeddingSpec::Sharding sharding = v1::EmbeddingSpec::AUTO;
+  std::optional<v1::EmbeddingSpec::Keyed> keyed;
+  v1::OptimizerSpec optimizer;  // Its own, or else the job's.
 };
 
 struct SparseFeatureSchema {
@@ -23,6 +26,17 @@ struct SparseFeatureSchema {
   // The names of all modules that it depends on, in running order. Trained ones come last, and are
   // named like `history.position_weights`.
   std::vector<std::string> modules;
+  // Above 0 it is a sequence, with at most so many ids.
+  int32_t max_length = 0;
+};
+
+// One output of the model.
+struct HeadSchema {
+  std::string name;   // Empty for a preset's only head.
+  std::string label;  // Its column. Only two towers may have none, and then every label is 1.
+  std::optional<double> threshold;
+  v1::HeadSpec::Loss loss = v1::HeadSpec::LOGISTIC;
+  double weight = 1;
 };
 
 // A job's features and tables, in the one order that readers, planner and model share.
@@ -31,6 +45,7 @@ struct JobSchema {
   std::vector<TableSchema> tables;     // In the order of their first mention.
   // By table and then in the job's order, which is the order of TorchRec's pooled output.
   std::vector<SparseFeatureSchema> sparse;
+  std::vector<HeadSchema> heads;  // At least one.
   // Whether any feature, dense or sparse, has a module without trained weights.
   bool has_postproc = false;
 };
