@@ -3,8 +3,11 @@
 // The modules of a model's tables. They are never bound: the trainer places the tables and looks
 // them up, and the tables' owners apply the feature processors.
 
+#include <algorithm>
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,11 +18,31 @@
 namespace tessera {
 
 struct EmbeddingBagConfig {
+  struct Keyed {
+    int32_t admit_after = 1;
+    bool evict = true;
+  };
+
   std::string name;
   int64_t rows = 0;
   int64_t dim = 0;
   Dtype dtype = Dtype::kFp32;
   std::vector<std::string> feature_names;
+  // Of those features that are sequences.
+  std::map<std::string, int64_t> max_lengths;
+  std::optional<Keyed> keyed;
+};
+
+// A sparse feature's place in the pooled matrix.
+struct PooledFeature {
+  std::string name;
+  std::string table;
+  int64_t dim = 0;
+  int64_t max_length = 0;  // Above 0 it is a sequence.
+  int64_t first_column = 0;
+  int sequence = -1;  // Its place among the sequences.
+
+  int64_t columns() const { return dim * std::max<int64_t>(max_length, 1); }
 };
 
 // One parameter, which decides the weights of a feature's ids.
@@ -66,9 +89,25 @@ class PooledEmbeddings : public Module {
   virtual const std::vector<EmbeddingBagConfig>& tables() const = 0;
   // FeatureProcessors, under their features' names.
   virtual std::vector<NamedModule> processors() const = 0;
+  // In the order of their columns, which is that of JobSchema::sparse.
+  std::vector<PooledFeature> features() const;
 
  protected:
   using Module::Module;
+};
+
+// Holds the tables under TorchRec's keys, as a model's child `sparse_arch`.
+class SparseArch : public Module {
+ public:
+  static constexpr std::string_view kType = "SparseArch";
+
+  explicit SparseArch(const std::shared_ptr<const PooledEmbeddings>& collection);
+  static ModulePtr Rebuild(const ModuleConfig& config, const ModuleChildren& children);
+
+  const PooledEmbeddings& collection() const { return collection_; }
+
+ private:
+  const PooledEmbeddings& collection_;
 };
 
 // An EmbeddingBagCollection, or with processors a FeatureProcessedEmbeddingBagCollection around it.

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "pipeline/model/column_labels.h"
+#include "pipeline/model/sample_cost.h"
 #include "pipeline/model/scope.h"
 #include "pipeline/model/trained_module.h"
 #include "serializer/module_registry.h"
@@ -39,6 +40,7 @@ class LayerModule : public TrainedModule {
   int64_t outputs() const { return outputs_; }
 
   std::vector<ParameterSpec> parameters() const override { return {}; }
+  virtual SampleCost cost() const = 0;
   // `with_input_gradient` tells whether Backward will be given one.
   virtual std::unique_ptr<Layer> Bind(const Scope& scope, bool with_input_gradient) const = 0;
   // Notes its parameters' labels, and returns those of its output.
@@ -64,6 +66,8 @@ LayerPtr NewPerceptron(const LayerPtr& linear);
 LayerPtr NewSequential(const std::vector<LayerPtr>& layers);
 // Perceptrons of these widths.
 LayerPtr NewMlp(int64_t inputs, std::span<const int64_t> widths);
+// The same, but that the last layer has no ReLU.
+LayerPtr NewLinearEndedMlp(int64_t inputs, std::span<const int64_t> widths);
 // DCN V2's: x <- x0 * (W V x + b) + x, `layers` times, where x0 is the input.
 LayerPtr NewLowRankCrossNet(int64_t width, int64_t layers, int64_t rank);
 

@@ -7,12 +7,25 @@
 
 namespace tessera {
 
+class Communicator;
+
 // All that a module needs to be bound to a device.
 struct Scope {
   Device& device;
   Parameters& parameters;
-  int64_t max_rows = 0;                // Of any batch that the module will see.
+  int64_t max_rows = 0;                // Of any batch that the module will see, on every rank.
   Dtype operand_dtype = Dtype::kFp32;  // What matrix products read.
+  uint64_t seed = 0;
+  int64_t global_batch_size = 0;
+  // All of a job's ranks, over the device's memory. Null where samples are only scored one by one.
+  Communicator* world = nullptr;
+
+  // For a layer that takes `factor` rows for each sample.
+  Scope WithRowsTimes(int64_t factor) const {
+    Scope scope = *this;
+    scope.max_rows *= factor;
+    return scope;
+  }
 
   // The one with this index in the module's parameters().
   const Parameter& ParameterOf(const Module& module, int index) const {
