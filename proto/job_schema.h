@@ -53,6 +53,15 @@ struct JobSchema {
 // `job` must be normalized: each feature has one column and names its table.
 JobSchema SchemaOf(const v1::JobSpec& job);
 
+// JobSchema::heads. A job need not be normalized for this, since defaults are filled in here.
+std::vector<HeadSchema> HeadsOf(const v1::JobSpec& job);
+
+// The most ids in a sequence, by the feature's own `truncate`. 0 if it is pooled, or has none.
+int32_t SequenceLengthOf(const v1::FeatureSpec& feature);
+
+// Whether the job has data to evaluate on: `data.eval`, or the held-out side of `data.split`.
+bool HasEvalData(const v1::JobSpec& job);
+
 // The files of all `vocabulary` transforms, in `postproc` and then in `features`, repeats included.
 std::vector<std::string> VocabularyFilesOf(const v1::JobSpec& job);
 

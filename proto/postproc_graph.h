@@ -31,7 +31,7 @@ class PostprocError : public std::runtime_error {
 struct PostprocGraph {
   enum class Type {
     kNumbers,
-    kText,        // Ids that are yet to be hashed or looked up.
+    kText,        // Ids that are yet to be hashed or looked up, or that a keyed table takes.
     kRowNumbers,  // Subject to a table's `out_of_range`.
     kHashes,      // A table takes them modulo its rows.
   };
@@ -83,8 +83,9 @@ bool IsTrained(const v1::Transform& transform);
 // Ranges must be expanded. Throws PostprocError for a cycle, and for names or outputs that clash.
 PostprocGraph ResolvePostproc(const v1::JobSpec& job);
 
-// Decides how each column is read, from what reads it. Throws PostprocError if a module or a
-// feature is given what it cannot take, or if nothing reads an output.
+// Decides how each column is read, from what reads it. A keyed table takes ids of any type, and row
+// numbers by their decimal text. Throws PostprocError if a module or a feature is given what it
+// cannot take, or if nothing reads an output.
 void AssignTypes(const v1::JobSpec& job, PostprocGraph& graph);
 
 // The value of a `fill_missing` for numbers or row numbers, if it is one.

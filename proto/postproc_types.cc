@@ -36,6 +36,12 @@ std::optional<Type> InputTypeOf(const Transform& transform) {
   return std::nullopt;
 }
 
+// What a feature makes of a column that no transform has typed.
+Type InputTypeOf(const v1::FeatureSpec& feature) {
+  if (!feature.has_embedding()) return Type::kNumbers;
+  return feature.embedding().has_keyed() ? Type::kText : Type::kRowNumbers;
+}
+
 Type OutputTypeOf(const Transform& transform, Type input) {
   if (transform.has_hash() || transform.has_cross()) return Type::kHashes;
   if (transform.has_bucketize() || transform.has_vocabulary()) return Type::kRowNumbers;
@@ -64,8 +70,7 @@ class TypeChecker {
     }
     for (const PostprocGraph::Feature& feature : graph_.features) {
       const std::string reader = fmt::format("feature \"{}\"", feature.name);
-      const bool is_sparse = job_.features(feature.entry).has_embedding();
-      Demand(feature.value, is_sparse ? Type::kRowNumbers : Type::kNumbers, reader,
+      Demand(feature.value, InputTypeOf(job_.features(feature.entry)), reader,
              FieldOf(feature, "columns"));
       if (!feature.weights) continue;
       Demand(*feature.weights, Type::kNumbers, reader, WeightsFieldOf(feature));
@@ -296,7 +301,7 @@ void CheckIdsFitTables(const v1::JobSpec& job, const PostprocGraph& graph,
                        const std::function<int64_t(const std::string&)>& vocabulary_size) {
   for (const PostprocGraph::Feature& feature : graph.features) {
     const v1::EmbeddingSpec& embedding = job.features(feature.entry).embedding();
-    if (graph.values[feature.value].type != Type::kRowNumbers ||
+    if (graph.values[feature.value].type != Type::kRowNumbers || embedding.has_keyed() ||
         embedding.out_of_range() == v1::EmbeddingSpec::DROP ||
         embedding.out_of_range() == v1::EmbeddingSpec::WRAP) {
       continue;

@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "proto/optimizer_changes.h"
+
 namespace tessera {
 namespace {
 
@@ -30,9 +32,16 @@ v1::JobSpec Essentials(const v1::JobSpec& job) {
   kept.mutable_data()->clear_train();
   kept.mutable_data()->clear_eval();
   kept.mutable_data()->clear_max_bad_rows();
+  kept.mutable_data()->clear_group();
+  // An empty one says as much as none.
+  kept.mutable_data()->mutable_text();
   *kept.mutable_features() = job.features();
   for (v1::FeatureSpec& feature : *kept.mutable_features()) {
-    if (feature.has_embedding()) feature.mutable_embedding()->clear_sharding();
+    feature.clear_literal();
+    if (feature.has_embedding()) {
+      feature.mutable_embedding()->clear_sharding();
+      feature.mutable_embedding()->clear_optimizer();
+    }
     std::ranges::for_each(*feature.mutable_transforms(), ForgetVocabularyPath);
   }
   *kept.mutable_postproc() = job.postproc();
@@ -40,6 +49,7 @@ v1::JobSpec Essentials(const v1::JobSpec& job) {
     ForgetVocabularyPath(*module.mutable_transform());
   }
   *kept.mutable_model() = job.model();
+  if (kept.model().has_exported()) kept.mutable_model()->mutable_exported()->clear_file();
   kept.mutable_train()->set_batch_size(job.train().batch_size());
   return kept;
 }
@@ -69,6 +79,12 @@ std::string FieldText(const Message& message, const FieldDescriptor& field) {
   return fmt::format("[{}]", fmt::join(values, ", "));
 }
 
+// Lists of these are too long to quote whole.
+bool IsPartOfModel(const FieldDescriptor& field) {
+  return field.is_repeated() && (field.message_type() == v1::BlockSpec::descriptor() ||
+                                 field.message_type() == v1::HeadSpec::descriptor());
+}
+
 class Comparison {
  public:
   const std::vector<std::string>& differences() const { return differences_; }
@@ -83,6 +99,13 @@ class Comparison {
           reflection.HasField(saved, &field) && reflection.HasField(now, &field)) {
         CompareMessages(reflection.GetMessage(saved, &field), reflection.GetMessage(now, &field),
                         path + ".");
+      } else if (IsPartOfModel(field) &&
+                 reflection.FieldSize(saved, &field) == reflection.FieldSize(now, &field)) {
+        for (int place = 0; place < reflection.FieldSize(now, &field); ++place) {
+          CompareMessages(reflection.GetRepeatedMessage(saved, &field, place),
+                          reflection.GetRepeatedMessage(now, &field, place),
+                          fmt::format("{}[{}].", path, place));
+        }
       } else {
         CompareTexts(path, FieldText(saved, field), FieldText(now, field));
       }
@@ -123,12 +146,6 @@ class Comparison {
 
 }  // namespace
 
-std::string OptimizerName(const v1::OptimizerSpec& optimizer) {
-  const FieldDescriptor* kind =
-      v1::OptimizerSpec::descriptor()->FindFieldByNumber(optimizer.kind_case());
-  return kind == nullptr ? "absent" : std::string(kind->name());
-}
-
 std::string WhyNotResumable(const v1::JobSpec& saved, const v1::JobSpec& job,
                             const std::string& path) {
   v1::JobSpec then = Essentials(saved);
@@ -144,11 +161,12 @@ std::string WhyNotResumable(const v1::JobSpec& saved, const v1::JobSpec& job,
     compared->clear_postproc();
   }
   comparison.CompareMessages(then, now, "");
-  comparison.CompareTexts("optimizer.sparse", OptimizerName(saved.optimizer().sparse()),
-                          OptimizerName(job.optimizer().sparse()));
-  comparison.CompareTexts("optimizer.dense", OptimizerName(saved.optimizer().dense()),
-                          OptimizerName(job.optimizer().dense()));
-  return comparison.differences().empty() ? "" : CannotResume(path, comparison.differences());
+  for (const OptimizerChange& change : OptimizerChangesBetween(saved, job)) {
+    comparison.CompareTexts(change.subject, change.saved, change.now);
+  }
+  if (!comparison.differences().empty()) return CannotResume(path, comparison.differences());
+  const std::string schedule = WhyScheduleCannotResume(saved, job);
+  return schedule.empty() ? "" : fmt::format("the job cannot resume from {}: {}", path, schedule);
 }
 
 std::string CannotResume(const std::string& path, std::vector<std::string> differences) {

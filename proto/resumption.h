@@ -10,15 +10,12 @@ namespace tessera {
 // Why `job` cannot go on from the checkpoint at `path`, which `saved` wrote: the fields that differ
 // in model or data, with both values, and the remedies. Empty if it can. Both are normalized.
 //
-// The data's paths may differ, since files move; their contents are compared by those who read
-// them.
+// Paths may differ, since files move; their contents are compared by those who read them. So may
+// what only watches: `data.group`, `train.top_k` and `train.early_stopping`.
 std::string WhyNotResumable(const v1::JobSpec& saved, const v1::JobSpec& job,
                             const std::string& path);
 
 // The same message, for differences that were found in the files.
 std::string CannotResume(const std::string& path, std::vector<std::string> differences);
-
-// As a job file has it, such as "rowwise_adagrad".
-std::string OptimizerName(const v1::OptimizerSpec& optimizer);
 
 }  // namespace tessera

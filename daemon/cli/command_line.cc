@@ -34,6 +34,7 @@ CommandLine::CommandLine() {
   app_.footer(
       "Example:\n  tessera synth --out demo\n  tessera train demo/job.yaml --workers 2\n\n"
       "Exit codes: 0 success, 1 the job or request failed, 2 bad usage or a bad job file.");
+  AddInit();
   AddTrain();
   AddPlan();
   AddSynth();
@@ -120,6 +121,35 @@ void CommandLine::AddOut(CLI::App& command, const std::string& default_out) {
       .add_option("--out", arguments_.out,
                   "The job's folder; the job resumes from its checkpoints. Default: " + default_out)
       ->type_name("DIR");
+}
+
+void CommandLine::AddInit() {
+  CLI::App& init = Add("init", RunInit, "Print a job file that fits some data",
+                       "tessera init ratings.csv --label rating --threshold 4 > job.yaml");
+  InitOptions& options = arguments_.init;
+  init.add_option("DATA", options.data, "Files, folders or globs of Parquet or delimited text")
+      ->type_name("")
+      ->required();
+  init.add_option("--label", options.label, "What the model is to predict")
+      ->type_name("COLUMN")
+      ->required();
+  init.add_option("--threshold", options.threshold, "The label is 1 from this value up")
+      ->type_name("X");
+  init.add_option("--weight", options.weight, "Holds each sample's weight")->type_name("COLUMN");
+  const auto add_list = [&](const char* name, auto& values, const char* text, const char* help) {
+    return init.add_option(name, values, help)->allow_extra_args(false)->option_text(text);
+  };
+  add_list("--eval", options.eval, "DATA", "Held-out data; may be repeated. Default: a split");
+  add_list("--drop", options.drop, "COLUMN", "Leave a column out; may be repeated");
+  add_list("--keep", options.keep, "COLUMN", "Use a column that would be left out; likewise");
+  add_list("--columns", options.columns, "NAMES", "For text without a header, as in y,C1..C26")
+      ->delimiter(',');
+  init.add_option("--delimiter", options.delimiter, "Of text. Default: found out")->type_name("C");
+  init.add_option("--decimal", options.decimal, "A point or a comma. Default: found out")
+      ->type_name("C");
+  init.add_option("--skip-lines", options.skip_lines, "Above the header. Default: found out")
+      ->type_name("N");
+  AddJson(init);
 }
 
 void CommandLine::AddTrain() {

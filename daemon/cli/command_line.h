@@ -33,6 +33,7 @@ class CommandLine {
   static void AddSeconds(CLI::App& command, const std::string& name,
                          std::chrono::milliseconds& time, const std::string& help);
 
+  void AddInit();
   void AddTrain();
   void AddPlan();
   void AddSynth();

@@ -11,6 +11,7 @@
 
 #include "daemon/cli/export_commands.h"
 #include "daemon/coordinator/deadlines.h"
+#include "daemon/init/options.h"
 #include "daemon/rpc/address.h"
 #include "daemon/rpc/security.h"
 #include "pipeline/data/synth.h"
@@ -58,6 +59,7 @@ struct Arguments {
   SecurityFlags security;
 
   std::map<std::string, std::string> launch_flags;
+  InitOptions init;
   SynthOptions synth;
   ExportFlags exported;
   InspectFlags inspect;
@@ -67,6 +69,7 @@ struct Arguments {
 // Reads the flags, and runs the command that is named.
 ExitCode RunCommandLine(int argc, char** argv);
 
+ExitCode RunInit(const Arguments& arguments);
 ExitCode RunTrain(const Arguments& arguments);
 ExitCode RunPlan(const Arguments& arguments);
 

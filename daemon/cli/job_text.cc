@@ -1,7 +1,6 @@
 #include "daemon/cli/job_text.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
@@ -10,6 +9,7 @@
 #include <map>
 #include <vector>
 
+#include "daemon/cli/eval_text.h"
 #include "daemon/cli/plan_text.h"
 #include "daemon/cli/recovery_text.h"
 #include "daemon/cli/text_table.h"
@@ -90,6 +90,15 @@ void AddSyncRows(const v1::JobSync& sync, std::vector<TextRow>& rows) {
                    sync.rows(), BytesText(sync.bytes()), sync.seconds(), sync.drift())});
 }
 
+void AddCounterRows(const v1::Job& job, std::vector<TextRow>& rows) {
+  for (const auto& [name, count] : ByName(job.counters())) {
+    if (count != 0) rows.push_back({name, std::to_string(count)});
+  }
+  for (int index = 0; index < job.bad_row_samples_size(); ++index) {
+    rows.push_back({index == 0 ? "first bad rows" : "", job.bad_row_samples(index)});
+  }
+}
+
 std::string Bar(double share, int width) {
   const int filled = static_cast<int>(std::clamp(share, 0.0, 1.0) * width);
   return fmt::format("[{}{}]", std::string(filled, '#'), std::string(width - filled, '-'));
@@ -113,14 +122,6 @@ std::string ProgressLine(const v1::Job& job, int width) {
   if (bar_width < kNarrowestBar || job.total_steps() == 0) return line;
   const double share = static_cast<double>(job.step()) / static_cast<double>(job.total_steps());
   return Bar(share, bar_width) + " " + line;
-}
-
-std::string EvalLine(const v1::Job& job) {
-  std::vector<std::string> metrics;
-  for (const auto& [name, value] : ByName(job.eval())) {
-    metrics.push_back(fmt::format("{} {:.4f}", name, value));
-  }
-  return fmt::format("{}", fmt::join(metrics, "  "));
 }
 
 std::string SyncScheduleLine(const v1::JobSync& sync) {
@@ -148,14 +149,10 @@ std::string JobReport(const v1::Job& job) {
     rows.push_back({"trained", fmt::format("{} steps, {} samples, loss {:.4f}", Steps(job),
                                            job.samples(), job.loss())});
   }
-  if (!job.eval().empty()) {
-    const bool is_current = job.eval_step() == job.step();
-    const std::string when = is_current ? "" : fmt::format("  (at step {})", job.eval_step());
-    rows.push_back({"eval", EvalLine(job) + when});
+  for (TextRow& row : EvalRows(job)) {
+    rows.push_back(std::move(row));
   }
-  for (const auto& [name, count] : ByName(job.counters())) {
-    if (count != 0) rows.push_back({name, std::to_string(count)});
-  }
+  AddCounterRows(job, rows);
   if (job.sync().replicas() > 1) AddSyncRows(job.sync(), rows);
   for (TextRow& row : PipeliningRows(job.plan())) {
     rows.push_back(std::move(row));
@@ -179,11 +176,9 @@ std::string JobTable(std::span<const v1::Job> jobs) {
   std::vector<TextRow> rows = {
       {"ID", "STATE", "WORKERS", "STEP", "LOSS", "AUC", "CREATED", "NAME"}};
   for (const v1::Job& job : jobs) {
-    const auto auc = job.eval().find("auc");
     rows.push_back({job.id(), v1::Job::State_Name(job.state()),
                     job.workers().empty() ? "-" : std::to_string(job.workers_size()), Steps(job),
-                    job.step() == 0 ? "-" : fmt::format("{:.4f}", job.loss()),
-                    auc == job.eval().end() ? "-" : fmt::format("{:.4f}", auc->second),
+                    job.step() == 0 ? "-" : fmt::format("{:.4f}", job.loss()), AucCell(job),
                     LocalTime(job.create_time()), job.name()});
   }
   return TextTable(std::move(rows));

@@ -12,9 +12,6 @@ namespace tessera {
 // One line on a running job. It starts with a bar where that fits into `width` columns.
 std::string ProgressLine(const v1::Job& job, int width);
 
-// The latest evaluation, such as `auc 0.7512  log_loss 0.4821`.
-std::string EvalLine(const v1::Job& job);
-
 // The schedule of a job with several replicas.
 std::string SyncScheduleLine(const v1::JobSync& sync);
 

@@ -102,6 +102,7 @@ std::string PlacedRefusal(const JobFile& file, const v1::PlanReport& report) {
     const v1::FeatureSpec& feature = file.spec.features(index);
     const std::string field = "features[" + std::to_string(index) + "].embedding";
     const auto names_table = [&](const std::string& columns) {
+      if (feature.literal()) return columns == table;
       return std::ranges::count(ExpandRange(columns, field), table) > 0;
     };
     const std::string& named = feature.embedding().table();

@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "daemon/cli/eval_text.h"
 #include "daemon/cli/job_text.h"
 #include "daemon/cli/recovery_text.h"
 #include "daemon/cli/terminal.h"
@@ -72,7 +73,10 @@ void ProgressDisplay::Show(const v1::Job& job) {
   // The last evaluation belongs to the job's report.
   if (job.eval_step() > shown_eval_step_ && job.eval_step() != job.total_steps()) {
     shown_eval_step_ = job.eval_step();
-    PrintNote("eval at step " + std::to_string(job.eval_step()) + "  " + EvalLine(job));
+    PrintNote(Printable(EvalLine(job)));
+  }
+  for (; shown_bad_rows_ < job.bad_row_samples_size(); ++shown_bad_rows_) {
+    PrintNote("skipped a bad row: " + Printable(job.bad_row_samples(shown_bad_rows_)));
   }
   if (const int width = TerminalWidth(); width > 0) {
     ShowStatusLine(ProgressLine(job, width));

@@ -9,7 +9,7 @@
 namespace tessera {
 
 // Shows a job's progress on standard error: as a bar on a terminal, and otherwise as a plain line
-// every few seconds. Evaluations, checkpoints and restarts get lines that stay.
+// every few seconds. Evaluations, the first bad rows, checkpoints and restarts get lines that stay.
 class ProgressDisplay {
  public:
   ProgressDisplay() = default;
@@ -28,6 +28,7 @@ class ProgressDisplay {
   std::string waiting_for_;
   int64_t shown_step_ = -1;
   int64_t shown_eval_step_ = 0;
+  int shown_bad_rows_ = 0;
   // The generations of the last interruption and of the last origin that were shown.
   int64_t shown_interruption_ = 0;
   int64_t shown_origin_ = 0;

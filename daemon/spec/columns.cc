@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <map>
 #include <set>
 #include <string>
 #include <utility>
@@ -14,41 +13,56 @@
 #include "daemon/spec/names.h"
 #include "daemon/spec/sections.h"
 #include "daemon/spec/spec_error.h"
+#include "daemon/spec/tables.h"
+#include "proto/job_schema.h"
 #include "proto/postproc_graph.h"
 
 namespace tessera {
 namespace {
 
 using Names = google::protobuf::RepeatedPtrField<std::string>;
-using v1::EmbeddingSpec;
 
-// Far beyond any real model, and small enough that sizes in bytes fit 64 bits with room to spare.
-constexpr int64_t kMaxRows = int64_t{1} << 40;
-constexpr int64_t kMaxDim = int64_t{1} << 16;
-constexpr int64_t kMaxElementsInAllTables = int64_t{1} << 56;
 constexpr int kMaxModules = 1000;
 constexpr int kMaxCrossInputs = 16;
 
 // `budget` is how many more names the job may have.
+void CountColumn(const std::string& field, int& budget) {
+  if (--budget >= 0) return;
+  throw SpecError(field,
+                  fmt::format("there are more than {} columns in all. Use fewer.", kMaxColumns));
+}
+
 void ExpandRanges(Names& names, const std::string& field, int& budget) {
   Names expanded;
   for (int index = 0; index < names.size(); ++index) {
     for (std::string& name : ExpandRange(names[index], ElementPath(field, index))) {
-      if (--budget < 0) {
-        throw SpecError(
-            field, fmt::format("there are more than {} columns in all. Use fewer.", kMaxColumns));
-      }
+      CountColumn(field, budget);
       expanded.Add(std::move(name));
     }
   }
   names = std::move(expanded);
 }
 
+void CheckLiteralNames(const Names& names, const std::string& field, int& budget) {
+  for (int index = 0; index < names.size(); ++index) {
+    CheckColumnName(names[index], ElementPath(field, index));
+    CountColumn(field, budget);
+  }
+}
+
+// Whether files may come from folders named `key=value`, which add columns.
+bool MayBePartitioned(const std::string& entry) {
+  const bool has_extension = entry.find('.', entry.rfind('/') + 1) != std::string::npos;
+  return !has_extension || entry.find('=') != std::string::npos ||
+         entry.find('*') < entry.rfind('/');
+}
+
 // The names in `data.columns`. Without any, the files name their columns and any name may be right.
 class DeclaredColumns {
  public:
-  explicit DeclaredColumns(const Names& names) {
-    for (const std::string& name : names) {
+  explicit DeclaredColumns(const v1::DataSpec& data)
+      : are_all_(!data.columns().empty() && std::ranges::none_of(data.train(), MayBePartitioned)) {
+    for (const std::string& name : data.columns()) {
       if (names_.insert(name).second) continue;
       throw SpecError("data.columns", fmt::format("\"{}\" is listed twice. Give each column a "
                                                   "name of its own.",
@@ -62,7 +76,7 @@ class DeclaredColumns {
   // names that the user may have meant, and `path` leads to the reader.
   void Check(const std::string& name, const std::string& field,
              const std::vector<std::string>& outputs = {}, const std::string& path = "") const {
-    if (name.empty() || names_.empty() || names_.contains(name)) return;
+    if (name.empty() || !are_all_ || names_.contains(name)) return;
     std::vector<std::string> names = outputs;
     names.insert(names.end(), names_.begin(), names_.end());
     const std::string need =
@@ -74,54 +88,31 @@ class DeclaredColumns {
   }
 
  private:
+  bool are_all_;
   std::set<std::string> names_;
 };
 
-// Sees to it that the features that share a table agree on what it is.
-class TableRegistry {
- public:
-  void Add(const std::string& column, const EmbeddingSpec& embedding, const std::string& feature) {
-    const std::string& name = embedding.table().empty() ? column : embedding.table();
-    if (!uses_.emplace(name, column).second) {
-      throw SpecError(feature + ".columns",
-                      fmt::format("column \"{}\" already looks up table \"{}\". Remove one of the "
-                                  "two, or give one another embedding.table.",
-                                  column, name));
-    }
-    const auto [entry, is_new] = tables_.try_emplace(name, Table{&embedding, feature});
-    if (is_new) {
-      elements_ += embedding.rows() * embedding.dim();
-      if (elements_ <= kMaxElementsInAllTables) return;
-      throw SpecError(feature + ".embedding.rows",
-                      "the tables hold more than 2^56 numbers in all. Use fewer rows.");
-    }
-    const Table& table = entry->second;
-    const auto check_same = [&](const char* field, const auto& here, const auto& there) {
-      if (here == there) return;
-      throw SpecError(fmt::format("{}.embedding.{}", feature, field),
-                      fmt::format("table \"{}\" has {} {} here but {} in {}. Make them equal, or "
-                                  "give one another embedding.table.",
-                                  name, field, here, there, table.feature));
-    };
-    const EmbeddingSpec& first = *table.embedding;
-    check_same("rows", embedding.rows(), first.rows());
-    check_same("dim", embedding.dim(), first.dim());
-    check_same("dtype", LowerCase(EmbeddingSpec::Dtype_Name(embedding.dtype())),
-               LowerCase(EmbeddingSpec::Dtype_Name(first.dtype())));
-    check_same("sharding", LowerCase(EmbeddingSpec::Sharding_Name(embedding.sharding())),
-               LowerCase(EmbeddingSpec::Sharding_Name(first.sharding())));
-  }
-
- private:
-  struct Table {
-    const EmbeddingSpec* embedding;
-    std::string feature;  // The path of the first feature that names it.
-  };
-
-  std::map<std::string, Table> tables_;
-  std::set<std::pair<std::string, std::string>> uses_;  // Table and column.
-  int64_t elements_ = 0;
+// Each column that tells of a sample as a whole, and the field that names it.
+struct SampleColumn {
+  std::string name;
+  std::string field;
+  bool is_label = false;
 };
+
+std::vector<SampleColumn> SampleColumnsOf(const v1::JobSpec& job) {
+  const v1::DataSpec& data = job.data();
+  std::vector<SampleColumn> columns = {{data.label(), "data.label", true},
+                                       {data.weight(), "data.weight"},
+                                       {data.group(), "data.group"},
+                                       {data.split().column(), "data.split.column"}};
+  const char* list = job.model().has_graph() ? "model.graph.heads" : "model.exported.heads";
+  int index = 0;
+  for (const HeadSchema& head : HeadsOf(job)) {
+    const std::string field = ElementPath(list, index++) + ".label";
+    if (head.label != data.label()) columns.push_back({head.label, field, true});
+  }
+  return columns;
+}
 
 void CheckDense(const v1::FeatureSpec& feature, const std::string& path) {
   constexpr char kNeedsEmbedding[] =
@@ -137,29 +128,6 @@ void CheckDense(const v1::FeatureSpec& feature, const std::string& path) {
         IsTrained(transform)) {
       throw SpecError(field, kNeedsEmbedding);
     }
-  }
-}
-
-void NormalizeSparse(v1::FeatureSpec& feature, const std::string& path) {
-  EmbeddingSpec& embedding = *feature.mutable_embedding();
-  CheckCount(path + ".embedding.rows", embedding.rows(), 1, kMaxRows);
-  CheckCount(path + ".embedding.dim", embedding.dim(), 1, kMaxDim);
-  if (embedding.pooling() == EmbeddingSpec::POOLING_UNSPECIFIED) {
-    embedding.set_pooling(EmbeddingSpec::SUM);
-  }
-  if (embedding.sharding() == EmbeddingSpec::SHARDING_UNSPECIFIED) {
-    embedding.set_sharding(EmbeddingSpec::AUTO);
-  }
-  if (embedding.dtype() == EmbeddingSpec::DTYPE_UNSPECIFIED) {
-    embedding.set_dtype(EmbeddingSpec::FP32);
-  }
-  if (embedding.out_of_range() == EmbeddingSpec::OUT_OF_RANGE_UNSPECIFIED) {
-    embedding.set_out_of_range(EmbeddingSpec::ERROR);
-  }
-  if (!feature.weights().empty() && embedding.pooling() == EmbeddingSpec::MEAN) {
-    throw SpecError(path + ".weights",
-                    "a weighted mean has no agreed meaning. Use pooling: sum, with weights that "
-                    "add up to 1 if you want a mean.");
   }
 }
 
@@ -195,6 +163,7 @@ void NormalizeModules(v1::JobSpec& job, const DeclaredColumns& declared) {
                                             "have many inputs.",
                                             job.postproc_size(), kMaxModules));
   }
+  const std::vector<SampleColumn> of_samples = SampleColumnsOf(job);
   int input_budget = kMaxColumns;
   int output_budget = kMaxColumns;
   for (int index = 0; index < job.postproc_size(); ++index) {
@@ -204,7 +173,7 @@ void NormalizeModules(v1::JobSpec& job, const DeclaredColumns& declared) {
     ExpandRanges(*module.mutable_outputs(), path + ".outputs", output_budget);
     NormalizeModule(module, path);
     for (const std::string& output : module.outputs()) {
-      if (declared.Has(output) || output == job.data().label() || output == job.data().weight()) {
+      if (declared.Has(output) || std::ranges::count(of_samples, output, &SampleColumn::name) > 0) {
         throw SpecError(
             path + ".outputs",
             fmt::format("the output \"{}\" would hide the column of that name. Give the "
@@ -222,11 +191,16 @@ void CheckGraphColumns(const v1::JobSpec& job, const PostprocGraph& graph,
   for (const v1::PostprocSpec& module : job.postproc()) {
     outputs.insert(outputs.end(), module.outputs().begin(), module.outputs().end());
   }
+  // In lower case, since a file's column is found in any.
+  std::set<std::string> labels;
+  for (const SampleColumn& column : SampleColumnsOf(job)) {
+    if (column.is_label && !column.name.empty()) labels.insert(LowerCase(column.name));
+  }
   for (const PostprocGraph::Value& value : graph.values) {
     if (value.module) continue;
     declared.Check(value.name, value.field, outputs,
                    value.reader ? graph.modules[*value.reader].path : "");
-    if (value.name != job.data().label()) continue;
+    if (!labels.contains(LowerCase(value.name))) continue;
     throw SpecError(value.field, fmt::format("\"{}\" is the label, so the model would be told the "
                                              "answer. Remove it from the features.",
                                              value.name));
@@ -250,12 +224,11 @@ void NormalizeColumns(v1::JobSpec& job) {
   v1::DataSpec& data = *job.mutable_data();
   int column_budget = kMaxColumns;
   ExpandRanges(*data.mutable_columns(), "data.columns", column_budget);
-  const DeclaredColumns declared(data.columns());
-  if (data.label().empty()) {
-    throw SpecError("data.label", "it is missing. Name the column that holds the label.");
+  const DeclaredColumns declared(data);
+  NormalizeHeads(job);
+  for (const SampleColumn& column : SampleColumnsOf(job)) {
+    declared.Check(column.name, column.field);
   }
-  declared.Check(data.label(), "data.label");
-  declared.Check(data.weight(), "data.weight");
   NormalizeModules(job, declared);
 
   TableRegistry tables;
@@ -268,13 +241,14 @@ void NormalizeColumns(v1::JobSpec& job) {
     if (feature.columns().empty()) {
       throw SpecError(columns_path, "it is missing. List the feature's columns.");
     }
-    ExpandRanges(*feature.mutable_columns(), columns_path, feature_budget);
-    if (feature.has_embedding()) {
-      NormalizeSparse(feature, path);
+    if (feature.literal()) {
+      CheckLiteralNames(feature.columns(), columns_path, feature_budget);
     } else {
-      CheckDense(feature, path);
+      ExpandRanges(*feature.mutable_columns(), columns_path, feature_budget);
     }
+    if (!feature.has_embedding()) CheckDense(feature, path);
     NormalizeFeatureTransforms(feature, path);
+    if (feature.has_embedding()) NormalizeEmbedding(feature, job.parallel().replicas(), path);
     const bool is_trained = std::ranges::any_of(feature.transforms(), IsTrained);
     for (const std::string& column : feature.columns()) {
       if (feature.has_embedding()) tables.Add(column, feature.embedding(), path);

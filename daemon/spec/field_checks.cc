@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <google/protobuf/message.h>
 #include <google/protobuf/unknown_field_set.h>
+#include <utf8_range.h>
 
 #include <cctype>
 #include <cmath>
@@ -80,6 +81,10 @@ std::string LowerCase(std::string_view text) {
     letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   }
   return lower;
+}
+
+bool IsUtf8(const std::string& text) {
+  return utf8_range_IsValid(text.data(), text.size());
 }
 
 void CheckCount(const std::string& field, int64_t value, int64_t low, int64_t high) {

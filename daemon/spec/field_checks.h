@@ -16,6 +16,7 @@ std::string ChildPath(std::string_view parent, std::string_view name);
 std::string ElementPath(std::string_view list, int index);
 
 std::string LowerCase(std::string_view text);
+bool IsUtf8(const std::string& text);
 
 // These throw a SpecError for `field` unless low <= value <= high.
 void CheckCount(const std::string& field, int64_t value, int64_t low, int64_t high);

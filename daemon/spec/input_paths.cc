@@ -5,20 +5,64 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <filesystem>
+#include <cstdlib>
 #include <set>
+#include <string_view>
 #include <system_error>
 #include <utility>
 
 #include "daemon/spec/field_checks.h"
 #include "daemon/spec/modules.h"
 #include "daemon/spec/normalize.h"
+#include "pipeline/model/model_tree.h"
+#include "serializer/module_config.h"
 
 namespace tessera {
 namespace {
 
 namespace fs = std::filesystem;
 using Kind = InputPath::Kind;
+
+constexpr std::string_view kGlobCharacters = "*?[";
+
+// A glob that matches exactly `text`.
+std::string EscapeGlob(const std::string& text) {
+  std::string escaped;
+  for (const char letter : text) {
+    if (letter == '\\' || kGlobCharacters.find(letter) != std::string_view::npos) escaped += '\\';
+    escaped += letter;
+  }
+  return escaped;
+}
+
+// `folder` has no symbolic links, so a leading `..` can be resolved by name. A later one cannot.
+std::string AbsolutePath(const std::string& written, fs::path folder, const std::string& field) {
+  if (written.empty() || written.starts_with('/')) return written;
+  if (written.find("://") != std::string::npos) {
+    throw SpecError(field, "it is a URL. Copy or mount the files, and give their path.");
+  }
+  const char* const home = std::getenv("HOME");
+  fs::path rest;
+  for (const fs::path& part : fs::path(written)) {
+    if (rest.empty() && part == "~" && written.starts_with('~') && home != nullptr) {
+      folder = home;
+    } else if (rest.empty() && part == "..") {
+      folder = folder.parent_path();
+    } else if (part != ".") {
+      rest /= part;
+    }
+  }
+  if (!IsUtf8(folder.string())) {
+    throw SpecError(field, "the name of the job file's folder is not valid UTF-8. Rename it.");
+  }
+  // A path that exists is taken literally by every reader. Any other may be a glob, in which the
+  // folder's name must match only itself.
+  std::error_code ignored;
+  const bool is_glob = written.find_first_of(kGlobCharacters) != std::string::npos &&
+                       !fs::exists(folder / rest, ignored);
+  if (is_glob) folder = EscapeGlob(folder.string());
+  return (folder / rest).string();
+}
 
 bool GlobMatches(const std::string& pattern) {
   glob_t matches{};
@@ -50,6 +94,15 @@ void CheckType(const InputPath& input, fs::file_type type, const char* example) 
                               type == fs::file_type::directory ? "folder" : "file", example));
 }
 
+// Reads the exported module's program, and checks it against the job's features and heads.
+void CheckModuleFits(const v1::JobSpec& job, const std::string& field) {
+  try {
+    ModelTreeOf(NormalizeJob(job));
+  } catch (const ModuleError& error) {
+    throw SpecError(field, error.what());
+  }
+}
+
 }  // namespace
 
 void ForEachInputPath(v1::JobSpec& job,
@@ -64,12 +117,22 @@ void ForEachInputPath(v1::JobSpec& job,
   ForEachVocabulary(job, [&](std::string& path, const std::string& field) {
     visit(Kind::kVocabulary, path, field);
   });
+  if (!job.model().exported().file().empty()) {
+    visit(Kind::kModule, *job.mutable_model()->mutable_exported()->mutable_file(),
+          "model.exported.file");
+  }
   if (!job.init().weights().empty()) {
     visit(Kind::kWeights, *job.mutable_init()->mutable_weights(), "init.weights");
   }
   if (!job.init().checkpoint().empty()) {
     visit(Kind::kCheckpoint, *job.mutable_init()->mutable_checkpoint(), "init.checkpoint");
   }
+}
+
+void MakePathsAbsolute(v1::JobSpec& job, const fs::path& folder) {
+  ForEachInputPath(job, [&](InputPath::Kind /*kind*/, std::string& path, const std::string& field) {
+    path = AbsolutePath(path, folder, field);
+  });
 }
 
 std::vector<InputPath> InputPathsOf(v1::JobSpec job) {
@@ -90,6 +153,10 @@ void CheckInputsExist(const v1::JobSpec& job) {
         break;
       case Kind::kVocabulary:
         CheckType(input, fs::file_type::regular, "a text file with one entry on each line");
+        break;
+      case Kind::kModule:
+        CheckType(input, fs::file_type::regular, "a file that tessera.exported.save wrote");
+        CheckModuleFits(job, input.field);
         break;
       case Kind::kWeights:
         CheckType(input, fs::file_type::regular,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <string>
 #include <vector>
@@ -10,7 +11,7 @@ namespace tessera {
 
 // A path that a job reads.
 struct InputPath {
-  enum class Kind { kData, kVocabulary, kWeights, kCheckpoint };
+  enum class Kind { kData, kVocabulary, kModule, kWeights, kCheckpoint };
 
   Kind kind;
   std::string path;
@@ -22,6 +23,9 @@ struct InputPath {
 void ForEachInputPath(
     v1::JobSpec& job,
     const std::function<void(InputPath::Kind, std::string&, const std::string&)>& visit);
+
+// Lets relative paths start at `folder`, which has no symbolic links. Throws SpecError.
+void MakePathsAbsolute(v1::JobSpec& job, const std::filesystem::path& folder);
 
 // The same paths, each once.
 std::vector<InputPath> InputPathsOf(v1::JobSpec job);

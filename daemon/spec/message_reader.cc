@@ -52,6 +52,22 @@ bool IsChoice(const Descriptor& type) {
          type.oneof_decl(0)->field_count() == type.field_count();
 }
 
+// Whether the message turns something on by being there, with or without settings.
+bool IsSwitch(const FieldDescriptor& field) {
+  return field.full_name() == "tessera.v1.EmbeddingSpec.keyed" ||
+         field.full_name() == "tessera.v1.TrainSpec.early_stopping";
+}
+
+// `node` is no mapping.
+void ReadSwitch(const YAML::Node& node, const FieldDescriptor* field, Message& message,
+                const std::string& path) {
+  if (!node.IsScalar()) {
+    throw SpecError(path, fmt::format("expected true, false or its settings, but found {}. {}",
+                                      Describe(node), HowToWrite(*field->message_type())));
+  }
+  if (ParseBool(node.Scalar(), path)) message.GetReflection()->MutableMessage(&message, field);
+}
+
 }  // namespace
 
 const FieldDescriptor* FieldNamed(const Descriptor& type, const std::string& name,
@@ -200,7 +216,9 @@ void MessageReader::ReadMap(const YAML::Node& node, const FieldDescriptor* field
 void MessageReader::ReadValue(const YAML::Node& node, const FieldDescriptor* field,
                               Message& message, const std::string& path) {
   Count(node, path);
-  if (field->message_type() != nullptr) {
+  if (IsSwitch(*field) && !node.IsMap()) {
+    ReadSwitch(node, field, message, path);
+  } else if (field->message_type() != nullptr) {
     const Reflection& reflection = *message.GetReflection();
     Message* part = field->is_repeated() ? reflection.AddMessage(&message, field)
                                          : reflection.MutableMessage(&message, field);

@@ -48,12 +48,16 @@ size_t EditDistance(std::string_view from, std::string_view to) {
 
 }  // namespace
 
-std::vector<std::string> ExpandRange(const std::string& name, const std::string& field) {
+void CheckColumnName(const std::string& name, const std::string& field) {
   if (name.empty()) throw SpecError(field, "the column's name is empty. Name it, or remove it.");
   if (name.size() > kMaxColumnNameBytes) {
     throw SpecError(field, fmt::format("the column's name is {} bytes long. Use at most {}.",
                                        name.size(), kMaxColumnNameBytes));
   }
+}
+
+std::vector<std::string> ExpandRange(const std::string& name, const std::string& field) {
+  CheckColumnName(name, field);
   const size_t dots = name.find("..");
   if (dots == std::string::npos) return {name};
   const std::optional<RangeEnd> first = SplitRangeEnd(name.substr(0, dots));

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <limits>
 #include <string>
 #include <utility>
 
@@ -31,24 +30,11 @@ void CheckAbsolute(InputPath::Kind /*kind*/, const std::string& path, const std:
                                      path));
 }
 
-void NormalizeData(v1::DataSpec& data) {
-  if (data.train().empty()) {
-    throw SpecError("data.train", "it is missing. List the files, folders or globs to train on.");
-  }
-  CheckCount("data.max_bad_rows", data.max_bad_rows(), 0, std::numeric_limits<int64_t>::max());
-  if (!data.has_shuffle()) data.set_shuffle(true);
-}
-
-void NormalizeTrain(v1::TrainSpec& train, bool has_eval_data) {
+void NormalizeTrain(v1::TrainSpec& train) {
   CheckCount("train.batch_size", train.batch_size(), 1, kMaxBatchSize);
   CheckCount("train.epochs", train.epochs(), 0, kMaxEpochs);
   CheckCount("train.max_steps", train.max_steps(), 0, kMaxSteps);
-  CheckCount("train.eval_every_steps", train.eval_every_steps(), 0, kMaxSteps);
   CheckCount("train.trace_steps", train.trace_steps(), 0, kMaxTraceSteps);
-  if (train.eval_every_steps() > 0 && !has_eval_data) {
-    throw SpecError("train.eval_every_steps",
-                    "there is no data to evaluate on. Add data.eval, or remove this field.");
-  }
   if (train.epochs() == 0 && train.max_steps() == 0) train.set_epochs(1);
   if (train.dense_precision() == v1::TrainSpec::PRECISION_UNSPECIFIED) {
     train.set_dense_precision(v1::TrainSpec::FP32);
@@ -129,12 +115,14 @@ v1::JobSpec NormalizeJob(v1::JobSpec job) {
                                         kMaxNameBytes));
   }
   NormalizeData(*job.mutable_data());
+  NormalizeParallel(*job.mutable_parallel());
   NormalizeColumns(job);
   ForEachInputPath(job, CheckAbsolute);
-  CheckModel(job);
+  NormalizeModel(job);
   SplitIntoOneColumnFeatures(job);
-  NormalizeTrain(*job.mutable_train(), !job.data().eval().empty());
-  NormalizeParallel(*job.mutable_parallel());
+  CheckModelShapes(job);
+  NormalizeTrain(*job.mutable_train());
+  NormalizeEvaluation(job);
   NormalizeOptimizers(*job.mutable_optimizer(), job.parallel().replicas());
   if (job.has_init()) NormalizeInit(*job.mutable_init());
   NormalizeCheckpoint(*job.mutable_checkpoint());

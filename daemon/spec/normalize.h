@@ -11,8 +11,12 @@ namespace tessera {
 // trainer could not run.
 v1::JobSpec NormalizeJob(v1::JobSpec job);
 
+// The part of NormalizeJob that checks `data.text`.
+void NormalizeText(v1::DataSpec::Text& text);
+
 // Throws SpecError unless every data path or glob matches something on this host's file system,
-// `init.weights` and the vocabularies are files, and `init.checkpoint` is a folder.
+// `init.weights` and the vocabularies are files, `init.checkpoint` is a folder, and an exported
+// module is one that the job can train.
 void CheckInputsExist(const v1::JobSpec& job);
 
 }  // namespace tessera

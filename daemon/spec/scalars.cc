@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <google/protobuf/message.h>
-#include <utf8_range.h>
 
 #include <cctype>
 #include <charconv>
@@ -65,13 +64,6 @@ Integer ParseInteger(const std::string& text, const std::string& path) {
   return static_cast<Integer>(value);
 }
 
-bool ParseBool(const std::string& text, const std::string& path) {
-  const std::string word = LowerCase(text);
-  if (word == "true" || word == "yes" || word == "on") return true;
-  if (word == "false" || word == "no" || word == "off") return false;
-  throw SpecError(path, fmt::format("\"{}\" is not a truth value. Write true or false.", text));
-}
-
 int ParseEnum(const std::string& text, const EnumDescriptor& type, const std::string& path) {
   std::vector<std::string> names;
   for (int index = 0; index < type.value_count(); ++index) {
@@ -85,11 +77,18 @@ int ParseEnum(const std::string& text, const EnumDescriptor& type, const std::st
 }
 
 std::string CheckedText(const std::string& text, const std::string& path) {
-  if (utf8_range_IsValid(text.data(), text.size())) return text;
+  if (IsUtf8(text)) return text;
   throw SpecError(path, "the text is not valid UTF-8. Save it in that encoding.");
 }
 
 }  // namespace
+
+bool ParseBool(const std::string& text, const std::string& path) {
+  const std::string word = LowerCase(text);
+  if (word == "true" || word == "yes" || word == "on") return true;
+  if (word == "false" || word == "no" || word == "off") return false;
+  throw SpecError(path, fmt::format("\"{}\" is not a truth value. Write true or false.", text));
+}
 
 void StoreScalar(const std::string& text, const FieldDescriptor* field, Message& message,
                  const std::string& path) {

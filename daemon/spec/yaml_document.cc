@@ -231,7 +231,7 @@ YAML::Node LoadYamlDocument(const std::string& path) {
   const bool is_utf16 = bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF");
   const YAML::Node document = Parse(is_utf16 ? bytes : CheckedUtf8(bytes, path), path);
   if (document.IsNull()) {
-    throw ErrorAtLine(path, 0, "it holds no job. `tessera synth --out DIR` writes an example.");
+    throw ErrorAtLine(path, 0, "it holds no job. `tessera init DATA --label COLUMN` prints one.");
   }
   if (!document.IsMap()) {
     throw ErrorAtLine(
