@@ -2,11 +2,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "kernels/operands.h"
 #include "kernels/optimizer.h"
 
 namespace tessera {
+
+class BlockKernels;
 
 // The arithmetic of a training step, apart from matrix products.
 //
@@ -17,11 +20,18 @@ class Kernels {
  public:
   virtual ~Kernels() = default;
 
+  // The same device's kernels for a model's blocks and losses.
+  virtual const BlockKernels& blocks() const = 0;
+
   // Sets element (r, c) of the table to the nearest value to
   // UniformFromBits(RandomBits(DeriveKey(table_key, r), c), bound), and zeroes the tile's state
   // and gradient. `tile` itself is in the host's memory.
-  virtual void InitializeTile(const TileView& tile, OptimizerKind optimizer, float bound,
-                              StreamHandle stream) const = 0;
+  virtual void InitializeTile(const TileView& tile, float bound, StreamHandle stream) const = 0;
+
+  // Gives the lists' `rows`, which are not null, the weights and state that InitializeTile would.
+  // `bounds` has one for each list, in the host's memory.
+  virtual void InitializeRows(Mirrored<TileView> tiles, Mirrored<RowList> lists,
+                              std::span<const float> bounds, StreamHandle stream) const = 0;
 
   // Writes every bag's weighted sum of rows; zeros for an empty bag.
   virtual void Pool(const Lookup& lookup, float* pooled, StreamHandle stream) const = 0;
@@ -34,17 +44,18 @@ class Kernels {
   virtual void SortIds(const Lookup& lookup, void* workspace, StreamHandle stream) const = 0;
 
   // The backward pass, fused with the optimizer: sums the weighted gradients of all occurrences of
-  // each row, and updates the row once. Other rows and their state stay as they are. A replicated
-  // tile is not updated: its sums and marks go to its `gradient`.
+  // each row, and updates the row once, by its tile's entry of `steps`. Other rows and their state
+  // stay as they are. A replicated tile is not updated, though it too needs an entry: its sums and
+  // marks go to its `gradient`.
   //
   // Element (r, c) of a half table is stored with RoundStochastic and the bits
   // RandomBits(DeriveKey(DeriveKey(~table_key, step), r), c).
   virtual void UpdateRows(const Lookup& lookup, void* workspace, const float* pooled_gradients,
-                          const OptimizerStep& step, StreamHandle stream) const = 0;
+                          OptimizerSteps steps, StreamHandle stream) const = 0;
 
   // Updates the marked rows of each replicated tile from its `gradient`, as UpdateRows would, and
   // zeroes that again. Other tiles are skipped.
-  virtual void UpdateReplicatedRows(Mirrored<TileView> tiles, const OptimizerStep& step,
+  virtual void UpdateReplicatedRows(Mirrored<TileView> tiles, OptimizerSteps steps,
                                     StreamHandle stream) const = 0;
 
   // Writes the weights of the segments that name a processor.
@@ -143,10 +154,17 @@ class Kernels {
                                     int64_t size, float* gradients, float* loss,
                                     StreamHandle stream) const = 0;
 
-  // One pass over flat parameters, under any optimizer but row-wise Adagrad.
-  virtual void UpdateDense(float* parameters, const float* gradients, float* first_state,
-                           float* second_state, int64_t size, const OptimizerStep& step,
-                           StreamHandle stream) const = 0;
+  // The size of the next call's workspace.
+  virtual size_t SquaresWorkspaceBytes(int64_t size) const = 0;
+
+  // Sets `*sum` to the sum of the values' squares.
+  virtual void SumSquares(const float* values, int64_t size, float* sum, void* workspace,
+                          StreamHandle stream) const = 0;
+
+  // One pass over flat parameters, under an element-wise optimizer. Unless `gradient_squares` is
+  // null, the gradients count as multiplied by the NormClipFactor of that sum.
+  virtual void UpdateDense(const DenseArrays& arrays, const float* gradient_squares,
+                           const OptimizerStep& step, StreamHandle stream) const = 0;
 };
 
 }  // namespace tessera

@@ -46,6 +46,7 @@ struct TileView {
   int32_t first_column = 0;
   int32_t width = 0;  // At least 1.
   Dtype dtype = Dtype::kFp32;
+  TableOptimizer optimizer;
 };
 
 // The bags that one rank's batch has for one feature in one tile. It may have no bags or no ids.
@@ -113,8 +114,22 @@ TESSERA_HOST_DEVICE int64_t PackedFloats(int64_t count, int32_t width, Optimizer
 struct PackedRows {
   Mirrored<TileView> tiles;
   Mirrored<RowList> lists;
-  OptimizerKind optimizer = OptimizerKind::kSgd;  // Whose state goes along.
+  bool with_state = false;  // Whether the state of each tile's optimizer goes along.
   float* packed = nullptr;
+};
+
+// The optimizer by which a tile's rows are laid out in a packed buffer.
+TESSERA_HOST_DEVICE OptimizerKind PackedOptimizer(const TileView& tile, bool with_state) {
+  return with_state ? tile.optimizer.kind : OptimizerKind::kSgd;
+}
+
+// Flat parameters and what goes with them. State that the optimizer does not keep is null.
+struct DenseArrays {
+  float* parameters = nullptr;
+  const float* gradients = nullptr;
+  float* first_state = nullptr;
+  float* second_state = nullptr;
+  int64_t size = 0;
 };
 
 // Floats at `offset + row * stride + column` in some buffer.

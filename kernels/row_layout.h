@@ -44,7 +44,8 @@ struct PackedArray {
 inline constexpr int kPackedArrays = 3;
 
 TESSERA_HOST_DEVICE PackedArray PackedArrayOf(const TileView& tile, const RowList& list,
-                                              OptimizerKind optimizer, int index) {
+                                              bool with_state, int index) {
+  const OptimizerKind optimizer = PackedOptimizer(tile, with_state);
   const StateWidths state = StateWidthsOf(optimizer, tile.width);
   const int64_t first = list.packed_offset + (list.count * tile.width + 3) / 4 * 4;
   if (index == 0) return {tile.weights, tile.width, list.packed_offset, first};

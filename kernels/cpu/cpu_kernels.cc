@@ -1,5 +1,6 @@
 #include "kernels/cpu/cpu_kernels.h"
 
+#include "kernels/blocks/cpu/cpu_block_kernels.h"
 #include "kernels/cpu/operations.h"
 
 namespace tessera {
@@ -7,9 +8,15 @@ namespace {
 
 class HostKernels final : public Kernels {
  public:
-  void InitializeTile(const TileView& tile, OptimizerKind optimizer, float bound,
-                      StreamHandle /*stream*/) const override {
-    cpu::InitializeTile(tile, optimizer, bound);
+  const BlockKernels& blocks() const override { return CpuBlockKernels(); }
+
+  void InitializeTile(const TileView& tile, float bound, StreamHandle /*stream*/) const override {
+    cpu::InitializeTile(tile, bound);
+  }
+
+  void InitializeRows(Mirrored<TileView> tiles, Mirrored<RowList> lists,
+                      std::span<const float> bounds, StreamHandle /*stream*/) const override {
+    cpu::InitializeRows(tiles, lists, bounds);
   }
 
   void Pool(const Lookup& lookup, float* pooled, StreamHandle /*stream*/) const override {
@@ -25,13 +32,13 @@ class HostKernels final : public Kernels {
   }
 
   void UpdateRows(const Lookup& lookup, void* workspace, const float* pooled_gradients,
-                  const OptimizerStep& step, StreamHandle /*stream*/) const override {
-    cpu::UpdateRows(lookup, workspace, pooled_gradients, step);
+                  OptimizerSteps steps, StreamHandle /*stream*/) const override {
+    cpu::UpdateRows(lookup, workspace, pooled_gradients, steps);
   }
 
-  void UpdateReplicatedRows(Mirrored<TileView> tiles, const OptimizerStep& step,
+  void UpdateReplicatedRows(Mirrored<TileView> tiles, OptimizerSteps steps,
                             StreamHandle /*stream*/) const override {
-    cpu::UpdateReplicatedRows(tiles, step);
+    cpu::UpdateReplicatedRows(tiles, steps);
   }
 
   void ApplyProcessors(const Lookup& lookup, Mirrored<Processor> processors,
@@ -145,10 +152,18 @@ class HostKernels final : public Kernels {
     cpu::WeightedLogisticLoss(logits, labels, weights, size, gradients, loss);
   }
 
-  void UpdateDense(float* parameters, const float* gradients, float* first_state,
-                   float* second_state, int64_t size, const OptimizerStep& step,
-                   StreamHandle /*stream*/) const override {
-    cpu::UpdateDense(parameters, gradients, first_state, second_state, size, step);
+  size_t SquaresWorkspaceBytes(int64_t size) const override {
+    return cpu::SquaresWorkspaceBytes(size);
+  }
+
+  void SumSquares(const float* values, int64_t size, float* sum, void* workspace,
+                  StreamHandle /*stream*/) const override {
+    cpu::SumSquares(values, size, sum, workspace);
+  }
+
+  void UpdateDense(const DenseArrays& arrays, const float* gradient_squares,
+                   const OptimizerStep& step, StreamHandle /*stream*/) const override {
+    cpu::UpdateDense(arrays, gradient_squares, step);
   }
 };
 

@@ -61,8 +61,8 @@ void ZeroRows(float* array, int64_t width, Range rows) {
 
 HWY_EXPORT(DrawWeights);
 
-void InitializeTile(const TileView& tile, OptimizerKind optimizer, float bound) {
-  const StateWidths state = StateWidthsOf(optimizer, tile.width);
+void InitializeTile(const TileView& tile, float bound) {
+  const StateWidths state = StateWidthsOf(tile.optimizer.kind, tile.width);
   const auto initialize = [&](Range rows) {
     HWY_DYNAMIC_DISPATCH(DrawWeights)(tile, rows, bound);
     ZeroRows(tile.first_state, state.first, rows);

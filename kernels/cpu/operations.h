@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "kernels/operands.h"
 #include "kernels/optimizer.h"
@@ -11,7 +12,11 @@
 namespace tessera::cpu {
 
 // initialize.cc
-void InitializeTile(const TileView& tile, OptimizerKind optimizer, float bound);
+void InitializeTile(const TileView& tile, float bound);
+
+// initialize_rows.cc
+void InitializeRows(Mirrored<TileView> tiles, Mirrored<RowList> lists,
+                    std::span<const float> bounds);
 
 // pool.cc
 void Pool(const Lookup& lookup, float* pooled);
@@ -22,12 +27,12 @@ void SortIds(const Lookup& lookup, void* workspace);
 
 // update_rows.cc
 void UpdateRows(const Lookup& lookup, void* workspace, const float* pooled_gradients,
-                const OptimizerStep& step);
+                OptimizerSteps steps);
 
 // row_update.cc
-void UpdateReplicatedRows(Mirrored<TileView> tiles, const OptimizerStep& step);
-void UpdateDense(float* parameters, const float* gradients, float* first_state, float* second_state,
-                 int64_t size, const OptimizerStep& step);
+void UpdateReplicatedRows(Mirrored<TileView> tiles, OptimizerSteps steps);
+void UpdateDense(const DenseArrays& arrays, const float* gradient_squares,
+                 const OptimizerStep& step);
 
 // processors.cc
 void ApplyProcessors(const Lookup& lookup, Mirrored<Processor> processors);
@@ -64,6 +69,8 @@ void CrossBackward(Matrix first, Matrix product, const float* bias, Matrix gradi
                    Matrix first_gradient, float* bias_gradient, void* workspace);
 void WeightedLogisticLoss(const float* logits, const float* labels, const float* weights,
                           int64_t size, float* gradients, float* loss);
+size_t SquaresWorkspaceBytes(int64_t size);
+void SumSquares(const float* values, int64_t size, float* sum, void* workspace);
 
 // interaction.cc
 void Interact(const InteractionInputs& inputs, Matrix output);

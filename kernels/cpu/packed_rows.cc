@@ -61,7 +61,7 @@ void PackArray(const PackedArray& array, const RowList& list, Range part, float*
 void PackPiece(const PackedRows& rows, const RowList& list, Range part) {
   const TileView& tile = rows.tiles.host[list.tile];
   for (int index = 0; index < kPackedArrays; ++index) {
-    const PackedArray array = PackedArrayOf(tile, list, rows.optimizer, index);
+    const PackedArray array = PackedArrayOf(tile, list, rows.with_state, index);
     if (index > 0 || tile.dtype == Dtype::kFp32) {
       PackArray<float>(array, list, part, rows.packed);
     } else if (tile.dtype == Dtype::kFp16) {
@@ -120,7 +120,7 @@ std::array<double, 2> UnpackWeights(const PackedRows& rows, const RowList& list,
       }
     }
   };
-  ForEachRow<T>(PackedArrayOf(tile, list, rows.optimizer, 0), list, part, rows.packed, unpack);
+  ForEachRow<T>(PackedArrayOf(tile, list, rows.with_state, 0), list, part, rows.packed, unpack);
   return squares;
 }
 
@@ -129,7 +129,7 @@ std::array<double, 2> UnpackPiece(const PackedRows& rows, const RowList& list, R
                                   float divisor, int64_t step) {
   const TileView& tile = rows.tiles.host[list.tile];
   for (int index = 1; index < kPackedArrays; ++index) {
-    const PackedArray array = PackedArrayOf(tile, list, rows.optimizer, index);
+    const PackedArray array = PackedArrayOf(tile, list, rows.with_state, index);
     const int64_t width = array.width;
     const auto unpack = [=](int64_t, float* state, const float* packed) HWY_ATTR {
 #pragma omp simd
@@ -162,7 +162,8 @@ class Pieces {
  public:
   explicit Pieces(const PackedRows& rows) {
     for (const RowList& list : std::span(rows.lists.host, rows.lists.size)) {
-      const int64_t floats = PackedFloats(1, rows.tiles.host[list.tile].width, rows.optimizer);
+      const TileView& tile = rows.tiles.host[list.tile];
+      const int64_t floats = PackedFloats(1, tile.width, PackedOptimizer(tile, rows.with_state));
       const int64_t row_bytes = DivideUp(floats * kFloatBytes, kCacheLine) * kCacheLine;
       const int64_t grain = DivideUp(kTaskBytes, row_bytes);
       for (int64_t first = 0; first < list.count; first += grain) {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <numeric>
 
 #include "kernels/arithmetic.h"
 #include "kernels/cpu/memory.h"
@@ -74,6 +75,15 @@ void SumBlockSums(Matrix blocks, Range columns, float* totals) {
   std::copy_n(sums, count, totals + columns.begin);
 }
 
+float SumBlockSquares(const float* values, Range block) {
+  float sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (int64_t index = block.begin; index < block.end; ++index) {
+    sum += values[index] * values[index];
+  }
+  return sum;
+}
+
 }  // namespace
 }  // namespace tessera::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -84,11 +94,13 @@ namespace tessera::cpu {
 HWY_EXPORT(AddBiasBackwardRows);
 HWY_EXPORT(CrossBackwardRows);
 HWY_EXPORT(SumBlockSums);
+HWY_EXPORT(SumBlockSquares);
 
 namespace {
 
 constexpr int64_t kBlockRows = 32;
 constexpr int64_t kColumnsPerTask = 256;
+constexpr int64_t kSquaresPerBlock = 4096;
 
 // Calls add_rows(rows, sums) on every block of `gradient`, and totals the sums.
 template <typename AddRows>
@@ -125,6 +137,18 @@ void CrossBackward(Matrix first, Matrix product, const float* bias, Matrix gradi
     HWY_DYNAMIC_DISPATCH(CrossBackwardRows)(first, product, bias, gradient, first_gradient, rows,
                                             sums);
   });
+}
+
+size_t SquaresWorkspaceBytes(int64_t size) {
+  return DivideUp(size, kSquaresPerBlock) * kFloatBytes;
+}
+
+void SumSquares(const float* values, int64_t size, float* sum, void* workspace) {
+  auto* sums = static_cast<float*>(workspace);
+  ParallelFor(size, kSquaresPerBlock, size * kFloatBytes, [&](Range block) {
+    sums[block.begin / kSquaresPerBlock] = HWY_DYNAMIC_DISPATCH(SumBlockSquares)(values, block);
+  });
+  *sum = static_cast<float>(std::accumulate(sums, sums + DivideUp(size, kSquaresPerBlock), 0.0));
 }
 
 // One value per sample is too little work to share among threads.

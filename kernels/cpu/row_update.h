@@ -11,7 +11,8 @@ namespace tessera::cpu {
 using RowUpdate = void (*)(const TileView& tile, int64_t row, const float* gradient,
                            const OptimizerStep& step);
 
-RowUpdate RowUpdateFor(OptimizerKind optimizer, Dtype dtype);
+// It is for this step alone.
+RowUpdate RowUpdateFor(const OptimizerStep& step, Dtype dtype);
 
 // The marks of a replicated tile.
 inline float* MarksOf(const TileView& tile) {

@@ -144,8 +144,7 @@ void UpdateTileRows(const TileView& tile, TileIds ids, Range part, const float* 
                                   .state_widths = state,
                                   .range = range,
                                   .distance = PrefetchDistance(row_bytes)};
-  const RowUpdate update =
-      tile.gradient != nullptr ? KeepGradient : RowUpdateFor(step.kind, tile.dtype);
+  const RowUpdate update = tile.gradient != nullptr ? KeepGradient : RowUpdateFor(step, tile.dtype);
   const float scale = tile.gradient != nullptr ? 1 : step.gradient_scale;
   thread_local Scratch<float> scratch;
   float* sum = scratch.Reserve(width);
@@ -176,7 +175,7 @@ namespace tessera::cpu {
 HWY_EXPORT(UpdateTileRows);
 
 void UpdateRows(const Lookup& lookup, void* workspace, const float* pooled_gradients,
-                const OptimizerStep& step) {
+                OptimizerSteps steps) {
   const LookupSize size = SizeOfLookup(lookup);
   if (size.ids == 0) return;
   const SortedIds sorted(workspace, lookup.tiles.size, size.ids);
@@ -187,8 +186,9 @@ void UpdateRows(const Lookup& lookup, void* workspace, const float* pooled_gradi
       const TileIds ids = sorted.OfTile(tile);
       const Range part = PartWithin(all_ids, starts[tile], ids.size);
       if (part.size() == 0) continue;
-      HWY_DYNAMIC_DISPATCH(UpdateTileRows)(lookup.tiles.host[tile], ids, part, pooled_gradients,
-                                           step);
+      const TileView& view = lookup.tiles.host[tile];
+      HWY_DYNAMIC_DISPATCH(UpdateTileRows)(view, ids, part, pooled_gradients,
+                                           steps[view.optimizer.index]);
     }
   };
   // Rows are written as well as read.

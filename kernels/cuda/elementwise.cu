@@ -5,6 +5,7 @@
 #include "kernels/cuda/gpu_kernels.h"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/pack.cuh"
+#include "kernels/cuda/pack_state.cuh"
 #include "kernels/random.h"
 
 namespace tessera::gpu {
@@ -122,26 +123,27 @@ struct DenseStep {
   template <int N>
   __device__ __forceinline__ void Apply(int64_t /*row*/, int64_t column) const {
     const int64_t offset = first + column;
-    Floats<N> values = Load<N>(parameters + offset);
+    Floats<N> values = Load<N>(arrays.parameters + offset);
     PackState<N> state;
-    state.LoadFrom(first_state, second_state, offset, step.kind);
-    state.Update(values, Load<N>(gradients + offset), step.lr, step);
-    state.StoreTo(first_state, second_state, offset, step.kind);
-    Store(parameters + offset, values);
+    state.LoadFrom(arrays.first_state, arrays.second_state, offset, step.kind);
+    Floats<N> gradients = Load<N>(arrays.gradients + offset);
+    if (gradient_squares != nullptr) {
+      gradients = Scaled(gradients, NormClipFactor(*gradient_squares, step));
+    }
+    state.Update(values, Adjusted(gradients, values, step), step.lr, step);
+    state.StoreTo(arrays.first_state, arrays.second_state, offset, step.kind);
+    Store(arrays.parameters + offset, values);
   }
 
-  float* parameters;
-  const float* gradients;
-  float* first_state;
-  float* second_state;
+  DenseArrays arrays;
+  const float* gradient_squares;
   OptimizerStep step;
   int64_t first;
 };
 
 }  // namespace
 
-void GpuKernels::InitializeTile(const TileView& tile, OptimizerKind optimizer, float bound,
-                                StreamHandle stream) const {
+void GpuKernels::InitializeTile(const TileView& tile, float bound, StreamHandle stream) const {
   if (tile.dtype == Dtype::kFp32) {
     InitializeWeights<float>(tile, bound, stream);
   } else if (tile.dtype == Dtype::kFp16) {
@@ -152,7 +154,7 @@ void GpuKernels::InitializeTile(const TileView& tile, OptimizerKind optimizer, f
   const auto zero_rows = [&](float* data, int64_t floats_per_row) {
     if (data != nullptr) EnqueueZeroing(data, tile.rows * floats_per_row * sizeof(float), stream);
   };
-  const StateWidths widths = StateWidthsOf(optimizer, tile.width);
+  const StateWidths widths = StateWidthsOf(tile.optimizer.kind, tile.width);
   zero_rows(tile.first_state, widths.first);
   zero_rows(tile.second_state, widths.second);
   zero_rows(tile.gradient, tile.width + 1);
@@ -181,15 +183,16 @@ void GpuKernels::ConvertToBf16(Matrix source, Bf16* target, int64_t target_strid
           RoundToBf16{source, target, target_stride}, stream);
 }
 
-void GpuKernels::UpdateDense(float* parameters, const float* gradients, float* first_state,
-                             float* second_state, int64_t size, const OptimizerStep& step,
-                             StreamHandle stream) const {
-  if (step.kind == OptimizerKind::kRowwiseAdagrad) {
-    throw std::invalid_argument("Dense parameters have no rows for row-wise Adagrad.");
+void GpuKernels::UpdateDense(const DenseArrays& arrays, const float* gradient_squares,
+                             const OptimizerStep& step, StreamHandle stream) const {
+  if (!IsElementwise(step.kind)) {
+    throw std::invalid_argument("Dense parameters have no rows for this optimizer to work on.");
   }
-  const bool aligned = Packable(parameters, gradients, first_state, second_state);
+  const int64_t size = arrays.size;
+  const bool aligned =
+      Packable(arrays.parameters, arrays.gradients, arrays.first_state, arrays.second_state);
   const int64_t packed_size = aligned ? size - size % kPackFloats : 0;
-  DenseStep operation = {parameters, gradients, first_state, second_state, step, 0};
+  DenseStep operation = {arrays, gradient_squares, step, 0};
   ForEach("UpdateDense", 1, packed_size, /*packed=*/true, operation, stream);
   operation.first = packed_size;
   ForEach("UpdateDense", 1, size - packed_size, /*packed=*/false, operation, stream);

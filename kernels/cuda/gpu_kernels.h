@@ -7,6 +7,13 @@ namespace tessera::gpu {
 // Each method is defined beside its kernel, in the file that is named above it.
 class GpuKernels final : public Kernels {
  public:
+  // cuda_kernels.cu
+  const BlockKernels& blocks() const override;
+
+  // initialize_rows.cu
+  void InitializeRows(Mirrored<TileView> tiles, Mirrored<RowList> lists,
+                      std::span<const float> bounds, StreamHandle stream) const override;
+
   // pool.cu
   void Pool(const Lookup& lookup, float* pooled, StreamHandle stream) const override;
   void SumBlocks(Mirrored<BlockSum> sums, Mirrored<Block> sources, int64_t rows, float* buffer,
@@ -18,8 +25,8 @@ class GpuKernels final : public Kernels {
 
   // update_rows.cu
   void UpdateRows(const Lookup& lookup, void* workspace, const float* pooled_gradients,
-                  const OptimizerStep& step, StreamHandle stream) const override;
-  void UpdateReplicatedRows(Mirrored<TileView> tiles, const OptimizerStep& step,
+                  OptimizerSteps steps, StreamHandle stream) const override;
+  void UpdateReplicatedRows(Mirrored<TileView> tiles, OptimizerSteps steps,
                             StreamHandle stream) const override;
 
   // processors.cu
@@ -54,8 +61,7 @@ class GpuKernels final : public Kernels {
                         const InteractionInputs& gradients, StreamHandle stream) const override;
 
   // elementwise.cu
-  void InitializeTile(const TileView& tile, OptimizerKind optimizer, float bound,
-                      StreamHandle stream) const override;
+  void InitializeTile(const TileView& tile, float bound, StreamHandle stream) const override;
   void AddBias(Matrix values, const float* bias, bool relu, StreamHandle stream) const override;
   void Cross(Matrix first, Matrix product, const float* bias, Matrix previous, Matrix output,
              StreamHandle stream) const override;
@@ -63,9 +69,8 @@ class GpuKernels final : public Kernels {
                   StreamHandle stream) const override;
   void ConvertToBf16(Matrix source, Bf16* target, int64_t target_stride,
                      StreamHandle stream) const override;
-  void UpdateDense(float* parameters, const float* gradients, float* first_state,
-                   float* second_state, int64_t size, const OptimizerStep& step,
-                   StreamHandle stream) const override;
+  void UpdateDense(const DenseArrays& arrays, const float* gradient_squares,
+                   const OptimizerStep& step, StreamHandle stream) const override;
 
   // reductions.cu
   size_t BiasWorkspaceBytes(int64_t rows, int64_t columns) const override;
@@ -77,6 +82,9 @@ class GpuKernels final : public Kernels {
   void WeightedLogisticLoss(const float* logits, const float* labels, const float* weights,
                             int64_t size, float* gradients, float* loss,
                             StreamHandle stream) const override;
+  size_t SquaresWorkspaceBytes(int64_t size) const override;
+  void SumSquares(const float* values, int64_t size, float* sum, void* workspace,
+                  StreamHandle stream) const override;
 };
 
 }  // namespace tessera::gpu

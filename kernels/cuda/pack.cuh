@@ -11,7 +11,6 @@
 #include "kernels/arithmetic.h"
 #include "kernels/dtype.h"
 #include "kernels/operands.h"
-#include "kernels/optimizer.h"
 
 namespace tessera::gpu {
 
@@ -80,45 +79,13 @@ __device__ __forceinline__ void Accumulate(Floats<N>& sum, const Pack<T, N>& val
   }
 }
 
-// The optimizer's state of a pack of weights, for tables and dense layers alike.
 template <int N>
-class PackState {
- public:
-  // Loads from the arrays that the optimizer keeps for each element, and ignores the others.
-  __device__ __forceinline__ void LoadFrom(const float* first, const float* second, int64_t offset,
-                                           OptimizerKind kind) {
-    if (HasFirst(kind)) first_ = Load<N>(first + offset);
-    if (kind == OptimizerKind::kAdam) second_ = Load<N>(second + offset);
-  }
-
-  __device__ __forceinline__ void StoreTo(float* first, float* second, int64_t offset,
-                                          OptimizerKind kind) const {
-    if (HasFirst(kind)) Store(first + offset, first_);
-    if (kind == OptimizerKind::kAdam) Store(second + offset, second_);
-  }
-
-  // `rate` is that of SGD, or the row's under row-wise Adagrad.
-  __device__ __forceinline__ void Update(Floats<N>& weights, const Floats<N>& gradients, float rate,
-                                         const OptimizerStep& step) {
+__device__ __forceinline__ Floats<N> Scaled(Floats<N> values, float factor) {
 #pragma unroll
-    for (int i = 0; i < N; ++i) {
-      if (step.kind == OptimizerKind::kAdam) {
-        weights[i] = AdamUpdate(weights[i], gradients[i], first_[i], second_[i], step);
-      } else if (step.kind == OptimizerKind::kAdagrad) {
-        weights[i] = AdagradUpdate(weights[i], gradients[i], first_[i], step);
-      } else {
-        weights[i] = SgdUpdate(weights[i], gradients[i], rate);
-      }
-    }
+  for (int i = 0; i < N; ++i) {
+    values[i] *= factor;
   }
-
- private:
-  static __device__ __forceinline__ bool HasFirst(OptimizerKind kind) {
-    return kind == OptimizerKind::kAdagrad || kind == OptimizerKind::kAdam;
-  }
-
-  Floats<N> first_ = {};
-  Floats<N> second_ = {};
-};
+  return values;
+}
 
 }  // namespace tessera::gpu

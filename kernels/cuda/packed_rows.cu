@@ -29,7 +29,7 @@ struct ArrayTasks {
       const RowList& list = rows.lists.host[index];
       const TileView& tile = rows.tiles.host[list.tile];
       for (int16_t which = 0; which < kPackedArrays; ++which) {
-        const PackedArray array = PackedArrayOf(tile, list, rows.optimizer, which);
+        const PackedArray array = PackedArrayOf(tile, list, rows.with_state, which);
         const int64_t pack = which == 0 ? kPackBytes / SizeOf(tile.dtype) : kPackFloats;
         const bool packed = array.width % pack == 0 && Packable(array.data, rows.packed);
         const int64_t threads = (array.end - array.begin) / (packed ? pack : 1);
@@ -89,12 +89,12 @@ __device__ __forceinline__ void PackAs(const ArrayTask& task, const PackedArray&
 }
 
 __global__ void PackRowsKernel(const __grid_constant__ TaskGrid<ArrayTask> grid,
-                               const TileView* tiles, const RowList* lists, OptimizerKind optimizer,
+                               const TileView* tiles, const RowList* lists, bool with_state,
                                float* packed) {
   const auto [task, thread] = grid.Locate();
   const RowList& list = lists[task.list];
   const TileView& tile = tiles[list.tile];
-  const PackedArray array = PackedArrayOf(tile, list, optimizer, task.array);
+  const PackedArray array = PackedArrayOf(tile, list, with_state, task.array);
   if (task.array > 0 || tile.dtype == Dtype::kFp32) {
     PackAs<float>(task, array, list, thread, packed);
   } else if (tile.dtype == Dtype::kFp16) {
@@ -159,13 +159,12 @@ __device__ __forceinline__ Squares UnpackAs(const ArrayTask& task, const TileVie
 }
 
 __global__ void UnpackRowsKernel(const __grid_constant__ TaskGrid<ArrayTask> grid,
-                                 const TileView* tiles, const RowList* lists,
-                                 OptimizerKind optimizer, Quotients quotients,
-                                 Squares* block_squares) {
+                                 const TileView* tiles, const RowList* lists, bool with_state,
+                                 Quotients quotients, Squares* block_squares) {
   const auto [task, thread] = grid.Locate();
   const RowList& list = lists[task.list];
   const TileView& tile = tiles[list.tile];
-  const PackedArray array = PackedArrayOf(tile, list, optimizer, task.array);
+  const PackedArray array = PackedArrayOf(tile, list, with_state, task.array);
   if (task.array > 0) {
     if (task.packed) {
       UnpackState<kPackFloats>(array, list, thread, quotients);
@@ -203,7 +202,7 @@ __global__ void __launch_bounds__(kTotalThreads)
 
 void GpuKernels::PackRows(const PackedRows& rows, StreamHandle stream) const {
   ArrayTasks(rows).tasks.Run("PackRows", PackRowsKernel, stream, rows.tiles.device,
-                             rows.lists.device, rows.optimizer, rows.packed);
+                             rows.lists.device, rows.with_state, rows.packed);
 }
 
 size_t GpuKernels::UnpackWorkspaceBytes(const PackedRows& rows) const {
@@ -215,7 +214,7 @@ void GpuKernels::UnpackRows(const PackedRows& rows, float divisor, int64_t step,
   const ArrayTasks arrays(rows);
   auto* block_squares = static_cast<Squares*>(workspace);
   arrays.tasks.Run("UnpackRows", UnpackRowsKernel, stream, rows.tiles.device, rows.lists.device,
-                   rows.optimizer, Quotients{rows.packed, divisor, ~step}, block_squares);
+                   rows.with_state, Quotients{rows.packed, divisor, ~step}, block_squares);
   Launch("TotalSquares", TotalSquaresKernel, {1, kTotalThreads, 2 * kTotalThreads}, stream,
          block_squares, arrays.weight_blocks, squares);
 }

@@ -13,6 +13,7 @@ constexpr int64_t kSlabRows = 64;
 // The second stage has little to read, so it puts most of a block's threads along the rows.
 constexpr int kSecondStageLanes = 4;
 constexpr int kLossThreads = 1024;
+constexpr int64_t kSquaresPerBlock = 16 * kBlockSize;
 
 struct SlabShape {
   int64_t rows;
@@ -138,6 +139,19 @@ __global__ void __launch_bounds__(kLossThreads)
   if (threadIdx.x == 0) *loss = sum[0];
 }
 
+// Each block sums a run of `per_block` values, or of their squares.
+template <bool kSquared>
+__global__ void SumRunsKernel(const float* values, int64_t size, int64_t per_block, float* sums) {
+  const int64_t begin = int64_t{blockIdx.x} * per_block;
+  const int64_t end = min(begin + per_block, size);
+  Floats<1> sum = {};
+  for (int64_t i = begin + threadIdx.x; i < end; i += kBlockSize) {
+    sum[0] = AddWeighted(sum[0], values[i], kSquared ? values[i] : 1.0F);
+  }
+  sum = SumOverBlock(sum, 1);
+  if (threadIdx.x == 0) sums[blockIdx.x] = sum[0];
+}
+
 }  // namespace
 
 size_t GpuKernels::BiasWorkspaceBytes(int64_t rows, int64_t columns) const {
@@ -169,6 +183,20 @@ void GpuKernels::WeightedLogisticLoss(const float* logits, const float* labels,
                                       float* loss, StreamHandle stream) const {
   Launch("WeightedLogisticLoss", LossKernel, {1, kLossThreads, kLossThreads}, stream, logits,
          labels, weights, size, gradients, loss);
+}
+
+size_t GpuKernels::SquaresWorkspaceBytes(int64_t size) const {
+  return CeilDiv(size, kSquaresPerBlock) * sizeof(float);
+}
+
+void GpuKernels::SumSquares(const float* values, int64_t size, float* sum, void* workspace,
+                            StreamHandle stream) const {
+  const int64_t blocks = CeilDiv(size, kSquaresPerBlock);
+  auto* block_sums = static_cast<float*>(workspace);
+  Launch("SumSquares", SumRunsKernel<true>, {blocks, kBlockSize, kBlockSize}, stream, values, size,
+         kSquaresPerBlock, block_sums);
+  Launch("SumSquares", SumRunsKernel<false>, {1, kBlockSize, kBlockSize}, stream, block_sums,
+         blocks, blocks, sum);
 }
 
 }  // namespace tessera::gpu

@@ -4,6 +4,7 @@
 
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/pack.cuh"
+#include "kernels/cuda/pack_state.cuh"
 #include "kernels/random.h"
 
 namespace tessera::gpu {
@@ -96,43 +97,108 @@ __device__ __forceinline__ float AddSquares(float sum, const Floats<N>& values) 
   return sum;
 }
 
-// `gradient_at(column)` gives a pack of the row's gradient. Row-wise Adagrad needs all of them
-// before it can update any, so in a row of more packs than lanes it asks for the later ones twice.
+template <int N>
+__device__ __forceinline__ Floats<N> LoadWeights(const TileView& tile, int64_t offset) {
+  PackWeights<N> weights;
+  weights.LoadFrom(tile, offset);
+  return weights.Widened(tile.dtype);
+}
+
+// A row's one value of squared gradients, which the group's leader keeps.
+template <OptimizerKind kKind>
+class RowSquares {
+ public:
+  __device__ __forceinline__ RowSquares(const TileView& tile, int64_t row, const RowGroup& group)
+      : value_(HasRowwiseState(kKind) && group.lane == 0 ? Array(tile)[row] : 0.0F) {}
+
+  // Each lane gives its part of the squares, and gets row-wise Adagrad's rate or the MeanFactor.
+  __device__ __forceinline__ float Advance(float lane_squares, const TileView& tile, int64_t row,
+                                           const RowGroup& group, const OptimizerStep& step) {
+    const float squares = group.Sum(lane_squares);
+    const float factor = HasMoments(kKind) ? RowwiseMeanFactor(squares, tile.width, value_, step)
+                                           : RowwiseAdagradRate(squares, tile.width, value_, step);
+    if (group.lane == 0) Array(tile)[row] = value_;
+    return group.FromLeader(factor);
+  }
+
+ private:
+  static __device__ __forceinline__ float* Array(const TileView& tile) {
+    return HasMoments(kKind) ? tile.second_state : tile.first_state;
+  }
+
+  float value_;
+};
+
+// LAMB's last pass over a row whose moments have been advanced. Each lane gives its part of the
+// two sums of squares, and reads back only what it has written itself.
+template <int N>
+__device__ __forceinline__ void MoveLambRow(const TileView& tile, int64_t row,
+                                            const RowGroup& group, float row_factor,
+                                            float weight_squares, float direction_squares,
+                                            const OptimizerStep& step) {
+  weight_squares = group.Sum(weight_squares);
+  const float rate = LambRate(weight_squares, group.Sum(direction_squares), step);
+  for (int32_t column = group.lane * N; column < tile.width; column += group.size * N) {
+    const int64_t offset = row * tile.width + column;
+    PackState<N> state;
+    state.LoadFrom(tile.first_state, tile.second_state, offset, step.kind);
+    Floats<N> values = LoadWeights<N>(tile, offset);
+    Accumulate(values, state.Direction(values, row_factor, step), -rate);
+    StoreWeights(tile, row, column, values, step.step);
+  }
+}
+
+// `gradient_at(column)` gives a pack of the row's gradient. Row-wise state needs all of them before
+// any can be applied, so in a row of more packs than lanes the later ones are asked for twice.
 template <int N, OptimizerKind kKind, typename Gradient>
 __device__ __forceinline__ void UpdateRow(const TileView& tile, int64_t row, const RowGroup& group,
                                           OptimizerStep step, const Gradient& gradient_at) {
-  constexpr bool kRowwise = kKind == OptimizerKind::kRowwiseAdagrad;
   step.kind = kKind;  // As a constant, it frees the registers of the other optimizers.
   const int32_t width = tile.width;
   const int32_t span = group.size * N;
-  float rate = step.lr;
-  float row_squares = kRowwise && group.lane == 0 ? tile.first_state[row] : 0.0F;
+  RowSquares<kKind> row_squares(tile, row, group);
+  float row_factor = 1.0F;
+  float weight_squares = 0.0F;
+  float direction_squares = 0.0F;
 
   for (int32_t first = 0; first < width; first += span) {
     const int32_t column = first + group.lane * N;
     const int64_t offset = row * width + column;
-    PackWeights<N> weights;
     PackState<N> state;
+    Floats<N> values = {};
     Floats<N> gradient = {};
     if (column < width) {
+      PackWeights<N> weights;
       weights.LoadFrom(tile, offset);
       state.LoadFrom(tile.first_state, tile.second_state, offset, kKind);
       gradient = gradient_at(column);
+      values = weights.Widened(tile.dtype);
+      gradient = Adjusted(gradient, values, step);
     }
-    if (kRowwise && first == 0) {
+    if (HasRowwiseState(kKind) && first == 0) {
       float squares = AddSquares(0.0F, gradient);
       for (int32_t later = column + span; later < width; later += span) {
-        squares = AddSquares(squares, gradient_at(later));
+        const Floats<N> raw = gradient_at(later);
+        const Floats<N> weights =
+            step.l2 == 0.0F ? Floats<N>{} : LoadWeights<N>(tile, row * width + later);
+        squares = AddSquares(squares, Adjusted(raw, weights, step));
       }
-      rate = group.FromLeader(RowwiseAdagradRate(group.Sum(squares), width, row_squares, step));
-      if (group.lane == 0) tile.first_state[row] = row_squares;
+      row_factor = row_squares.Advance(squares, tile, row, group, step);
     }
-    if (column < width) {
-      Floats<N> values = weights.Widened(tile.dtype);
-      state.Update(values, gradient, rate, step);
-      state.StoreTo(tile.first_state, tile.second_state, offset, kKind);
+    if (column >= width) continue;
+    if constexpr (IsLamb(kKind)) {
+      state.AdvanceMoments(gradient, step);
+      weight_squares = AddSquares(weight_squares, values);
+      direction_squares = AddSquares(direction_squares, state.Direction(values, row_factor, step));
+    } else {
+      const bool is_rate = kKind == OptimizerKind::kRowwiseAdagrad;
+      state.Update(values, gradient, is_rate ? row_factor : step.lr * row_factor, step);
       StoreWeights(tile, row, column, values, step.step);
     }
+    state.StoreTo(tile.first_state, tile.second_state, offset, kKind);
+  }
+  if (IsLamb(kKind)) {
+    MoveLambRow<N>(tile, row, group, row_factor, weight_squares, direction_squares, step);
   }
 }
 

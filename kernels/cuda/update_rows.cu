@@ -2,13 +2,14 @@
 // summed, a level to a launch; that spreads hot rows, and all of a tiny table, over the whole GPU.
 // Then one group of threads finishes each row's sum and updates the row.
 
-#include <type_traits>
+#include <vector>
 
 #include "kernels/cuda/gpu_kernels.h"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/pack.cuh"
 #include "kernels/cuda/row_update.cuh"
 #include "kernels/cuda/update_plan.cuh"
+#include "kernels/optimizer_dispatch.h"
 
 namespace tessera::gpu {
 namespace {
@@ -113,15 +114,6 @@ __global__ void __launch_bounds__(kBlockSize, 4)
   }
 }
 
-template <int N>
-__device__ __forceinline__ Floats<N> Scaled(Floats<N> values, float factor) {
-#pragma unroll
-  for (int i = 0; i < N; ++i) {
-    values[i] *= factor;
-  }
-  return values;
-}
-
 // The groups that update a tile.
 TESSERA_HOST_DEVICE int64_t GroupsFor(const TilePlan& plan, const TileView& tile) {
   const int64_t most_runs = plan.term_count < tile.rows ? plan.term_count : tile.rows;
@@ -203,26 +195,10 @@ __global__ void __launch_bounds__(kBlockSize, 3)
   }
 }
 
-// Calls `function` with `kind` as a compile-time constant.
-template <typename Function>
-void WithOptimizer(OptimizerKind kind, const Function& function) {
-  using enum OptimizerKind;
-  switch (kind) {
-    case kSgd:
-      return function(std::integral_constant<OptimizerKind, kSgd>());
-    case kAdagrad:
-      return function(std::integral_constant<OptimizerKind, kAdagrad>());
-    case kRowwiseAdagrad:
-      return function(std::integral_constant<OptimizerKind, kRowwiseAdagrad>());
-    case kAdam:
-      return function(std::integral_constant<OptimizerKind, kAdam>());
-  }
-}
-
 }  // namespace
 
 void GpuKernels::UpdateRows(const Lookup& lookup, void* workspace, const float* pooled_gradients,
-                            const OptimizerStep& step, StreamHandle stream) const {
+                            OptimizerSteps steps, StreamHandle stream) const {
   const UpdatePlan plan(lookup);
   if (plan.tiles().empty()) return;
   const UpdateArrays arrays = plan.ArraysIn(workspace);
@@ -237,29 +213,35 @@ void GpuKernels::UpdateRows(const Lookup& lookup, void* workspace, const float* 
               pooled_gradients);
   }
 
-  TaskList<TilePlan> rows;
+  // One launch for each optimizer that has work.
+  std::vector<TaskList<TilePlan>> rows(steps.size());
   for (const TilePlan& tile : plan.tiles()) {
-    rows.Add(tile, GroupsFor(tile, lookup.tiles.host[tile.tile]) * tile.shape.lanes);
+    const TileView& view = lookup.tiles.host[tile.tile];
+    rows.at(view.optimizer.index).Add(tile, GroupsFor(tile, view) * tile.shape.lanes);
   }
-  WithOptimizer(step.kind, [&](auto kind) {
-    rows.Run("UpdateRows", UpdateRowsKernel<decltype(kind)::value>, stream, lookup.tiles.device,
-             arrays, pooled_gradients, step);
-  });
+  for (size_t index = 0; index < steps.size(); ++index) {
+    WithOptimizer(steps[index].kind, [&](auto kind) {
+      rows[index].Run("UpdateRows", UpdateRowsKernel<decltype(kind)::value>, stream,
+                      lookup.tiles.device, arrays, pooled_gradients, steps[index]);
+    });
+  }
 }
 
-void GpuKernels::UpdateReplicatedRows(Mirrored<TileView> tiles, const OptimizerStep& step,
+void GpuKernels::UpdateReplicatedRows(Mirrored<TileView> tiles, OptimizerSteps steps,
                                       StreamHandle stream) const {
-  TaskList<ReplicaTask> tasks;
+  std::vector<TaskList<ReplicaTask>> tasks(steps.size());
   for (int32_t index = 0; index < tiles.size; ++index) {
     const TileView& tile = tiles.host[index];
     if (tile.gradient == nullptr) continue;
     const RowShape shape = RowShapeOf(tile, /*gradients_packable=*/true);
-    tasks.Add({index, shape}, tile.rows * shape.lanes);
+    tasks.at(tile.optimizer.index).Add({index, shape}, tile.rows * shape.lanes);
   }
-  WithOptimizer(step.kind, [&](auto kind) {
-    tasks.Run("UpdateReplicatedRows", UpdateReplicasKernel<decltype(kind)::value>, stream,
-              tiles.device, step);
-  });
+  for (size_t index = 0; index < steps.size(); ++index) {
+    WithOptimizer(steps[index].kind, [&](auto kind) {
+      tasks[index].Run("UpdateReplicatedRows", UpdateReplicasKernel<decltype(kind)::value>, stream,
+                       tiles.device, steps[index]);
+    });
+  }
 }
 
 }  // namespace tessera::gpu

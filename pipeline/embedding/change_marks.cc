@@ -9,6 +9,10 @@ void ChangeMarks::NoteUpdate(const Lookup& lookup, StreamHandle stream) {
   if (rows_) rows_->AddLookup(lookup, stream);
 }
 
+void ChangeMarks::NoteRows(Mirrored<RowList> lists, StreamHandle stream) {
+  if (rows_) rows_->AddStaged(lists, stream);
+}
+
 void ChangeMarks::NoteLists(const std::vector<RowList>& lists, Stream& stream) {
   if (!rows_) return;
   std::vector<RowList> listed;

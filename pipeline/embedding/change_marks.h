@@ -14,6 +14,7 @@ class ChangeMarks {
   ChangeMarks(Device& device, Mirrored<TileView> tiles);
 
   void NoteUpdate(const Lookup& lookup, StreamHandle stream);
+  void NoteRows(Mirrored<RowList> lists, StreamHandle stream);
   // The lists' rows are in device memory, and a list without rows is a whole tile.
   void NoteLists(const std::vector<RowList>& lists, Stream& stream);
 

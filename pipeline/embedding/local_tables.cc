@@ -22,12 +22,13 @@ struct Placement {
   int64_t bytes = 0;
 };
 
-Placement PlaceTiles(const Route& route, OptimizerKind optimizer) {
+Placement PlaceTiles(const Route& route) {
   Placement placement;
   BufferLayout layout;
   for (const auto& [table, tile] : route.local_tiles) {
-    const int64_t row_bytes = tile.width() * SizeOf(route.tiling.tables[table].dtype);
-    const StateWidths state = StateWidthsOf(optimizer, tile.width());
+    const TiledTable& whole = route.tiling.tables[table];
+    const int64_t row_bytes = tile.width() * SizeOf(whole.dtype);
+    const StateWidths state = StateWidthsOf(whole.optimizer.kind, tile.width());
     placement.tiles.push_back({.weights = layout.Add<std::byte>(tile.rows() * row_bytes),
                                .first_state = layout.Add<float>(tile.rows() * state.first),
                                .second_state = layout.Add<float>(tile.rows() * state.second)});
@@ -44,18 +45,17 @@ Placement PlaceTiles(const Route& route, OptimizerKind optimizer) {
 
 }  // namespace
 
-int64_t LocalTables::BytesFor(const Route& route, OptimizerKind optimizer) {
-  return PlaceTiles(route, optimizer).bytes;
+int64_t LocalTables::BytesFor(const Route& route) {
+  return PlaceTiles(route).bytes;
 }
 
-LocalTables::LocalTables(Device& device, const Route& route, OptimizerKind optimizer, uint64_t seed)
+LocalTables::LocalTables(Device& device, const Route& route, uint64_t seed)
     : device_(device),
       route_(route),
-      optimizer_(optimizer),
       tile_count_(route.local_tiles.size()),
-      memory_(device, BytesFor(route, optimizer)),
+      memory_(device, BytesFor(route)),
       views_(device, tile_count_ * sizeof(TileView)) {
-  const Placement placement = PlaceTiles(route, optimizer);
+  const Placement placement = PlaceTiles(route);
   replicated_gradients_ = {memory_.data<float>(placement.gradients_begin),
                            memory_.data<float>(placement.bytes)};
   int64_t rows_before = 0;
@@ -63,7 +63,7 @@ LocalTables::LocalTables(Device& device, const Route& route, OptimizerKind optim
     const TiledTable& table = route.tiling.tables[route.local_tiles[index].table];
     const Tile& tile = route.local_tiles[index].tile;
     const TilePlace& place = placement.tiles[index];
-    const StateWidths state = StateWidthsOf(optimizer, tile.width());
+    const StateWidths state = StateWidthsOf(table.optimizer.kind, tile.width());
     views_.host<TileView>()[index] = {
         .weights = memory_.data(place.weights),
         .first_state = state.first > 0 ? memory_.data<float>(place.first_state) : nullptr,
@@ -75,7 +75,8 @@ LocalTables::LocalTables(Device& device, const Route& route, OptimizerKind optim
         .table_key = KeyOf(seed, table.name),
         .first_column = static_cast<int32_t>(tile.column_begin),
         .width = static_cast<int32_t>(tile.width()),
-        .dtype = table.dtype};
+        .dtype = table.dtype,
+        .optimizer = table.optimizer};
     rows_before += tile.rows();
   }
 }
@@ -88,10 +89,22 @@ void LocalTables::Initialize(StreamHandle stream) {
 
 void LocalTables::Draw(StreamHandle stream) {
   for (size_t index = 0; index < tile_count_; ++index) {
-    const int64_t table_rows = route_.tiling.tables[route_.local_tiles[index].table].rows;
-    const auto bound = static_cast<float>(1 / std::sqrt(static_cast<double>(table_rows)));
-    device_.kernels().InitializeTile(tiles().host[index], optimizer_, bound, stream);
+    device_.kernels().InitializeTile(tiles().host[index], BoundOf(index), stream);
   }
+}
+
+void LocalTables::DrawRows(Mirrored<RowList> lists, StreamHandle stream) {
+  std::vector<float> bounds;
+  bounds.reserve(lists.size);
+  for (const RowList& list : std::span(lists.host, lists.size)) {
+    bounds.push_back(BoundOf(list.tile));
+  }
+  device_.kernels().InitializeRows(tiles(), lists, bounds, stream);
+}
+
+float LocalTables::BoundOf(size_t tile) const {
+  const int64_t table_rows = route_.tiling.tables[route_.local_tiles[tile].table].rows;
+  return static_cast<float>(1 / std::sqrt(static_cast<double>(table_rows)));
 }
 
 }  // namespace tessera

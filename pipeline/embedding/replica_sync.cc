@@ -7,16 +7,14 @@ namespace tessera {
 namespace {
 
 constexpr int64_t kPortionFloats = 8 << 20;
-// It has no state, so only weights are packed.
-constexpr OptimizerKind kWeightsOnly = OptimizerKind::kSgd;
+constexpr bool kWithState = true;
+constexpr bool kWeightsOnly = false;
 
 }  // namespace
 
-ReplicaSync::ReplicaSync(Device& device, const LocalTables& tables, OptimizerKind optimizer,
-                         ReplicaPeers peers)
+ReplicaSync::ReplicaSync(Device& device, const LocalTables& tables, ReplicaPeers peers)
     : device_(device),
       tiles_(tables.tiles()),
-      optimizer_(optimizer),
       peers_(peers),
       union_(device, tiles_, peers),
       touched_(device, tiles_),
@@ -38,11 +36,11 @@ std::vector<RowList> ReplicaSync::Sync(int64_t step, Stream& stream) {
   // The step itself is not part of the sync's time.
   RunAndWait(device_, stream, [](StreamHandle) {});
   const auto start = std::chrono::steady_clock::now();
-  std::vector<RowList> lists = union_.Find(touched_, optimizer_, stream);
+  std::vector<RowList> lists = union_.Find(touched_, kWithState, stream);
   stats_.squared_drift = 0;
   stats_.squared_average = 0;
-  for (const Portion& portion : Divide(lists, optimizer_)) {
-    Average(portion, optimizer_, step, nullptr, stream);
+  for (const Portion& portion : Divide(lists, kWithState)) {
+    Average(portion, kWithState, step, nullptr, stream);
     stats_.bytes += portion.floats * SizeOf(Dtype::kFp32);
     stats_.squared_drift += squares_.host<float>()[0];
     stats_.squared_average += squares_.host<float>()[1];
@@ -72,7 +70,7 @@ void ReplicaSync::WithAverage(int64_t step, Stream& stream, const std::function<
 
 std::vector<RowSelection> ReplicaSync::FindDifferences(Stream& stream) {
   std::vector<RowSelection> differences(tiles_.size);
-  for (const RowList& list : PeekAtUnion(optimizer_, stream)) {
+  for (const RowList& list : PeekAtUnion(kWithState, stream)) {
     RowSelection& selection = differences[list.tile];
     selection.is_whole = list.rows == nullptr;
     if (!selection.is_whole) selection.rows = DownloadRows(list, device_, stream);
@@ -81,16 +79,17 @@ std::vector<RowSelection> ReplicaSync::FindDifferences(Stream& stream) {
 }
 
 // On a copy, or the peers' rows would sway which tiles the next sync takes whole.
-std::vector<RowList> ReplicaSync::PeekAtUnion(OptimizerKind optimizer, Stream& stream) {
+std::vector<RowList> ReplicaSync::PeekAtUnion(bool with_state, Stream& stream) {
   stream.Run([this](StreamHandle handle) { touched_copy_.CopyFrom(touched_, handle); });
-  return union_.Find(touched_copy_, optimizer, stream);
+  return union_.Find(touched_copy_, with_state, stream);
 }
 
 std::vector<ReplicaSync::Portion> ReplicaSync::Divide(const std::vector<RowList>& lists,
-                                                      OptimizerKind optimizer) const {
+                                                      bool with_state) const {
   std::vector<Portion> portions;
   for (const RowList& list : lists) {
     const int32_t width = tiles_.host[list.tile].width;
+    const OptimizerKind optimizer = PackedOptimizer(tiles_.host[list.tile], with_state);
     const int64_t most = std::max<int64_t>(1, kPortionFloats / PackedFloats(1, width, optimizer));
     for (int64_t first = 0; first < list.count; first += most) {
       const int64_t count = std::min(most, list.count - first);
@@ -110,19 +109,19 @@ std::vector<ReplicaSync::Portion> ReplicaSync::Divide(const std::vector<RowList>
   return portions;
 }
 
-PackedRows ReplicaSync::Stage(const Portion& portion, OptimizerKind optimizer) {
+PackedRows ReplicaSync::Stage(const Portion& portion, bool with_state) {
   lists_.Resize(portion.lists.size() * sizeof(RowList));
   std::ranges::copy(portion.lists, lists_.host<RowList>());
   packed_.Reserve(portion.floats * sizeof(float));
-  const PackedRows rows = {tiles_, lists_.mirrored<RowList>(0, portion.lists.size()), optimizer,
+  const PackedRows rows = {tiles_, lists_.mirrored<RowList>(0, portion.lists.size()), with_state,
                            packed_.data<float>()};
   workspace_.Reserve(device_.kernels().UnpackWorkspaceBytes(rows));
   return rows;
 }
 
-void ReplicaSync::Average(const Portion& portion, OptimizerKind optimizer, int64_t step,
-                          float* kept, Stream& stream) {
-  const PackedRows rows = Stage(portion, optimizer);
+void ReplicaSync::Average(const Portion& portion, bool with_state, int64_t step, float* kept,
+                          Stream& stream) {
+  const PackedRows rows = Stage(portion, with_state);
   RunAndWait(device_, stream, [&](StreamHandle handle) {
     lists_.Upload(handle);
     device_.kernels().PackRows(rows, handle);

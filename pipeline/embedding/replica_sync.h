@@ -28,8 +28,7 @@ struct SyncStats {
 // move is known only on the device.
 class ReplicaSync {
  public:
-  ReplicaSync(Device& device, const LocalTables& tables, OptimizerKind optimizer,
-              ReplicaPeers peers);
+  ReplicaSync(Device& device, const LocalTables& tables, ReplicaPeers peers);
 
   // Comes before any other use.
   void Initialize(StreamHandle stream);
@@ -60,17 +59,15 @@ class ReplicaSync {
   };
 
   // As RowUnion::Find, but the next sync is none the wiser.
-  std::vector<RowList> PeekAtUnion(OptimizerKind optimizer, Stream& stream);
-  std::vector<Portion> Divide(const std::vector<RowList>& lists, OptimizerKind optimizer) const;
-  PackedRows Stage(const Portion& portion, OptimizerKind optimizer);
+  std::vector<RowList> PeekAtUnion(bool with_state, Stream& stream);
+  std::vector<Portion> Divide(const std::vector<RowList>& lists, bool with_state) const;
+  PackedRows Stage(const Portion& portion, bool with_state);
   // Copies the rows' own values to `kept` first, unless it is null.
-  void Average(const Portion& portion, OptimizerKind optimizer, int64_t step, float* kept,
-               Stream& stream);
+  void Average(const Portion& portion, bool with_state, int64_t step, float* kept, Stream& stream);
   void Restore(const Portion& portion, const float* kept, Stream& stream);
 
   Device& device_;
   Mirrored<TileView> tiles_;
-  OptimizerKind optimizer_;
   ReplicaPeers peers_;
   RowUnion union_;
   RowSet touched_;

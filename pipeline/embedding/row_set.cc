@@ -37,6 +37,10 @@ void RowSet::AddLists(const std::vector<RowList>& lists, Stream& stream) {
   });
 }
 
+void RowSet::AddStaged(Mirrored<RowList> lists, StreamHandle stream) {
+  device_.kernels().AddRows(tiles_, lists, bits_.data(), stream);
+}
+
 void RowSet::AddRows(int32_t tile, std::span<const int64_t> rows, Stream& stream) {
   if (rows.empty()) return;
   rows_.Reserve(rows.size_bytes());

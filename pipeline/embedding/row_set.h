@@ -27,6 +27,8 @@ class RowSet {
   void AddLookup(const Lookup& lookup, StreamHandle stream);
   // The lists' rows are in device memory.
   void AddLists(const std::vector<RowList>& lists, Stream& stream);
+  // The same without waiting, for lists whose descriptors are on the device already.
+  void AddStaged(Mirrored<RowList> lists, StreamHandle stream);
   void AddRows(int32_t tile, std::span<const int64_t> rows, Stream& stream);
 
   // For each tile.

@@ -35,7 +35,7 @@ RowUnion::RowUnion(Device& device, Mirrored<TileView> tiles, ReplicaPeers peers)
       received_(device),
       union_(device) {}
 
-std::vector<RowList> RowUnion::Find(RowSet& row_set, OptimizerKind optimizer, Stream& stream) {
+std::vector<RowList> RowUnion::Find(RowSet& row_set, bool with_state, Stream& stream) {
   const std::vector<Counts> counts = ShareCounts(row_set.Count(stream));
   std::vector<RowList> lists;
   std::vector<int32_t> listed;
@@ -48,7 +48,7 @@ std::vector<RowList> RowUnion::Find(RowSet& row_set, OptimizerKind optimizer, St
       all += peer[index];
     }
     // The union has at least `most` rows, so the lists cannot save more than the rest.
-    const StateWidths state = StateWidthsOf(optimizer, tile.width);
+    const StateWidths state = StateWidthsOf(PackedOptimizer(tile, with_state), tile.width);
     const int64_t row_bytes = (tile.width + state.first + state.second) * SizeOf(Dtype::kFp32);
     if (all * kIdBytes >= (tile.rows - most) * row_bytes) {
       lists.push_back({.count = tile.rows, .tile = index});

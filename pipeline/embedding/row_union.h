@@ -22,9 +22,9 @@ class RowUnion {
   RowUnion(Device& device, Mirrored<TileView> tiles, ReplicaPeers peers);
 
   // All peers call it, and get the same lists, which are valid until the next call. A tile is
-  // listed whole where that moves fewer bytes, if a row takes its weights and `optimizer`'s state.
+  // listed whole where that moves fewer bytes, if a row takes its weights and perhaps its state.
   // It waits for `stream`, and adds the peers' rows to `row_set`.
-  std::vector<RowList> Find(RowSet& row_set, OptimizerKind optimizer, Stream& stream);
+  std::vector<RowList> Find(RowSet& row_set, bool with_state, Stream& stream);
 
   // What the last call sent to each peer.
   int64_t sent_bytes() const { return sent_bytes_; }

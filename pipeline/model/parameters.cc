@@ -27,11 +27,21 @@ float Draw(const Initializer& initializer, uint64_t element_key) {
   return static_cast<float>(initializer.scale * normal);
 }
 
+// `values` are a parameter's elements from `first` on.
+void FillInitial(const Initializer& initializer, uint64_t key, int64_t first,
+                 std::span<float> values) {
+  if (initializer.read) return initializer.read(first, values);
+  for (int64_t index = 0; index < std::ssize(values); ++index) {
+    values[index] = Draw(initializer, DeriveKey(key, first + index));
+  }
+}
+
 }  // namespace
 
 Parameters::Parameters(Device& device, ParameterLayout layout, const ParameterOptions& options)
     : device_(device),
       layout_(std::move(layout)),
+      group_(options.group),
       rank_(options.group == nullptr ? 0 : options.group->rank()),
       state_sizes_(StateWidthsOf(options.optimizer, layout_.held_size())),
       values_(device, held_bytes()),
@@ -39,6 +49,8 @@ Parameters::Parameters(Device& device, ParameterLayout layout, const ParameterOp
       stash_(device, options.with_stash ? held_bytes() : 0),
       first_state_(device, state_sizes_.first * sizeof(float)),
       second_state_(device, state_sizes_.second * sizeof(float)),
+      squares_(device, sizeof(float)),
+      squares_workspace_(device, device.kernels().SquaresWorkspaceBytes(layout_.held_size())),
       scratch_(device) {
   if (!layout_.is_sharded()) return;
   const ParameterUnit& unit = layout_.units().front();
@@ -61,9 +73,7 @@ void Parameters::Initialize(uint64_t seed, Stream& stream) {
     const ParameterSlice slice = SliceOf(parameter);
     for (int64_t first = slice.begin; first < slice.end; first += kDrawnAtOnce) {
       drawn.resize(std::min(kDrawnAtOnce, slice.end - first));
-      for (int64_t index = 0; index < std::ssize(drawn); ++index) {
-        drawn[index] = Draw(parameter.initializer, DeriveKey(key, first + index));
-      }
+      FillInitial(parameter.initializer, key, first, drawn);
       float* target = slice.values + (first - slice.begin);
       RunAndWait(device_, stream, [&](StreamHandle handle) {
         device_.Copy(drawn.data(), target, drawn.size() * sizeof(float), handle);
@@ -86,9 +96,24 @@ void Parameters::UpdateFromStash(const OptimizerStep& step, StreamHandle stream)
 
 void Parameters::UpdateFrom(const Buffer& gradients, const OptimizerStep& step,
                             StreamHandle stream) {
-  device_.kernels().UpdateDense(values_.data<float>(), gradients.data<float>(),
-                                first_state_.data<float>(), second_state_.data<float>(),
-                                layout_.held_size(), step, stream);
+  const float* squares = std::isfinite(step.clip_norm) ? SumOfSquares(gradients, stream) : nullptr;
+  const DenseArrays arrays = {.parameters = values_.data<float>(),
+                              .gradients = gradients.data<float>(),
+                              .first_state = first_state_.data<float>(),
+                              .second_state = second_state_.data<float>(),
+                              .size = layout_.trained_size()};
+  device_.kernels().UpdateDense(arrays, squares, step, stream);
+}
+
+const float* Parameters::SumOfSquares(const Buffer& gradients, StreamHandle stream) {
+  // In a sum over the ranks, only one may count the unit that all of them hold.
+  const bool counts_all = !layout_.is_sharded() || rank_ == 0;
+  const int64_t size = counts_all ? layout_.trained_size() : layout_.units().back().start;
+  auto* sum = squares_.data<float>();
+  device_.kernels().SumSquares(gradients.data<float>(), size, sum, squares_workspace_.data(),
+                               stream);
+  if (layout_.is_sharded()) group_->AllReduce(sum, 1, stream);
+  return sum;
 }
 
 bool Parameters::IsSharded(const Parameter& parameter) const {

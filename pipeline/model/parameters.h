@@ -39,6 +39,7 @@ class Parameters {
 
   // Draws the values as a function of seed, name and position, and waits until they are in place.
   void Initialize(uint64_t seed, Stream& stream);
+  // If the step clips by norm and any unit is sharded, every rank must make this call.
   void Update(const OptimizerStep& step, StreamHandle stream);
   // For gradients that are applied a step late.
   void StashGradients(StreamHandle stream);
@@ -76,9 +77,12 @@ class Parameters {
   size_t held_bytes() const { return layout_.held_size() * sizeof(float); }
   float* PartOf(const Buffer& buffer, const Parameter& parameter) const;
   void UpdateFrom(const Buffer& gradients, const OptimizerStep& step, StreamHandle stream);
+  // Of the whole model's gradients. The result stays in the device's memory.
+  const float* SumOfSquares(const Buffer& gradients, StreamHandle stream);
 
   Device& device_;
   ParameterLayout layout_;
+  Communicator* group_;
   int rank_;
   StateWidths state_sizes_;
   Buffer values_;
@@ -86,6 +90,8 @@ class Parameters {
   Buffer stash_;
   Buffer first_state_;
   Buffer second_state_;
+  Buffer squares_;
+  Buffer squares_workspace_;
   std::optional<UnitWindow> window_;  // If any unit is sharded.
   size_t scratch_bytes_ = 0;
   Buffer scratch_;

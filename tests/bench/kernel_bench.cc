@@ -27,7 +27,7 @@ constexpr const char* kUsage = R"(Usage: kernel_bench [OPTION...]
   --shape NAME      multi-hot (default), one-hot, small-batch, or mlperf (26 GiB of fp32 weights)
   --ids NAME        uniform or zipf; the default is uniform for multi-hot and otherwise zipf
   --dtype NAME      fp32 (default), fp16 or bf16
-  --optimizer NAME  sgd, adagrad, rowwise_adagrad (default) or adam
+  --optimizer NAME  as in a job file (default: rowwise_adagrad)
   --clock NAME      wall (default), or thread: this thread's CPU time, for OMP_NUM_THREADS=1
   --json            print JSON, not a table
 
@@ -120,11 +120,15 @@ Options OptionsFrom(const Flags& flags) {
       .zipf = Choose<bool>(flags, "ids", {{"uniform", false}, {"zipf", true}}),
       .dtype = Choose<Dtype>(
           flags, "dtype", {{"fp32", Dtype::kFp32}, {"fp16", Dtype::kFp16}, {"bf16", Dtype::kBf16}}),
-      .optimizer = Choose<OptimizerKind>(flags, "optimizer",
-                                         {{"sgd", OptimizerKind::kSgd},
-                                          {"adagrad", OptimizerKind::kAdagrad},
-                                          {"rowwise_adagrad", OptimizerKind::kRowwiseAdagrad},
-                                          {"adam", OptimizerKind::kAdam}}),
+      .optimizer =
+          Choose<OptimizerKind>(flags, "optimizer",
+                                {{"sgd", OptimizerKind::kSgd},
+                                 {"adagrad", OptimizerKind::kAdagrad},
+                                 {"rowwise_adagrad", OptimizerKind::kRowwiseAdagrad},
+                                 {"adam", OptimizerKind::kAdam},
+                                 {"partial_rowwise_adam", OptimizerKind::kPartialRowwiseAdam},
+                                 {"lamb", OptimizerKind::kLamb},
+                                 {"partial_rowwise_lamb", OptimizerKind::kPartialRowwiseLamb}}),
       .clock = Choose<clockid_t>(flags, "clock",
                                  {{"wall", CLOCK_MONOTONIC}, {"thread", CLOCK_THREAD_CPUTIME_ID}})};
 }
@@ -196,7 +200,7 @@ class Benchmark {
     };
     const auto update = [&](int batch) {
       kernels_.UpdateRows(batches[batch].lookup(), workspaces[batch], gradients.data,
-                          optimizer.At(++step), stream_);
+                          std::array{optimizer.At(++step)}, stream_);
     };
     return {
         Time("Pool", id_bytes + ids * weight_bytes + BytesOf(pooled), pool),
@@ -239,8 +243,9 @@ class Benchmark {
                         .rows = rows,
                         .table_key = random_(),
                         .width = static_cast<int32_t>(width),
-                        .dtype = dtype};
-    kernels_.InitializeTile(tile, optimizer, 0.1F, stream_);
+                        .dtype = dtype,
+                        .optimizer = {optimizer}};
+    kernels_.InitializeTile(tile, 0.1F, stream_);
     return tile;
   }
 

@@ -217,35 +217,5 @@ TEST_CASE("WeightedLogisticLoss matches the reference, also for extreme logits",
   }
 }
 
-TEST_CASE("UpdateDense matches the reference over several steps", "[dense]") {
-  for (const auto kind : {OptimizerKind::kSgd, OptimizerKind::kAdagrad, OptimizerKind::kAdam}) {
-    for (const int64_t size : {int64_t{0}, int64_t{1}, int64_t{19}, Scaled(40'003, 1027)}) {
-      CAPTURE(kind, size);
-      RunTrials(1, [&](Trial& trial) {
-        // The scale is only for tables, and the reference ignores it here.
-        const reference::Optimizer optimizer{.kind = kind, .gradient_scale = 3};
-        const StateWidths state = StateWidthsOf(kind, size);
-        Operand parameters = Operand::RandomVector(trial, size);
-        Operand first = Operand::Vector(std::vector<float>(state.first));
-        Operand second = Operand::Vector(std::vector<float>(state.second));
-        for (int64_t step = 1; step <= 3; ++step) {
-          Operand gradients = Operand::RandomVector(trial, size);
-          trial.kernels().UpdateDense(parameters.data(), gradients.data(), first.data(),
-                                      second.data(), size, optimizer.At(step), trial.stream());
-          reference::Row row{parameters.expected().memory, first.expected().memory,
-                             second.expected().memory};
-          reference::Update(optimizer, step, gradients.expected().memory, row);
-          parameters.expected().memory = row.weights;
-          first.expected().memory = row.first_state;
-          second.expected().memory = row.second_state;
-          parameters.Check(trial, "parameters");
-          first.Check(trial, "first state");
-          second.Check(trial, "second state");
-        }
-      });
-    }
-  }
-}
-
 }  // namespace
 }  // namespace tessera

@@ -36,8 +36,10 @@ void DeviceTile::WriteRows(const std::vector<T>& values, T* device, int64_t widt
   }
 }
 
-DeviceTile::DeviceTile(Trial& trial, TileShape shape, OptimizerKind optimizer)
+DeviceTile::DeviceTile(Trial& trial, TileShape shape, OptimizerKind optimizer,
+                       int32_t optimizer_index)
     : shape_(std::move(shape)),
+      optimizer_{optimizer, optimizer_index},
       state_widths_(StateWidthsOf(optimizer, shape_.width)),
       floats_(AllocateRows<float>(shape_.dtype == Dtype::kFp32 ? shape_.width : 0)),
       halves_(AllocateRows<uint16_t>(shape_.dtype == Dtype::kFp32 ? 0 : shape_.width)),
@@ -52,7 +54,7 @@ DeviceTile::DeviceTile(Trial& trial, TileShape shape, OptimizerKind optimizer)
   };
   const int64_t replicated_slots = shape_.replicated ? slots() : 0;
   Write({.weights = draw(shape_.width, true),
-         .first_state = draw(state_widths_.first, optimizer == OptimizerKind::kAdam),
+         .first_state = draw(state_widths_.first, HasMoments(optimizer)),
          .second_state = draw(state_widths_.second, false),
          .gradient = std::vector<float>(replicated_slots * shape_.width),
          .marks = std::vector<float>(replicated_slots)});
@@ -69,7 +71,8 @@ TileView DeviceTile::view() const {
       .table_key = shape_.table_key,
       .first_column = shape_.first_column,
       .width = shape_.width,
-      .dtype = shape_.dtype};
+      .dtype = shape_.dtype,
+      .optimizer = optimizer_};
 }
 
 int64_t DeviceTile::slots() const {

@@ -35,7 +35,7 @@ struct TileContents {
 class DeviceTile {
  public:
   // Weights and state are random. Skips the test if a huge tile finds no room.
-  DeviceTile(Trial& trial, TileShape shape, OptimizerKind optimizer);
+  DeviceTile(Trial& trial, TileShape shape, OptimizerKind optimizer, int32_t optimizer_index = 0);
 
   const TileShape& shape() const { return shape_; }
   StateWidths state_widths() const { return state_widths_; }
@@ -57,6 +57,7 @@ class DeviceTile {
   void WriteRows(const std::vector<T>& values, T* device, int64_t width) const;
 
   TileShape shape_;
+  TableOptimizer optimizer_;
   StateWidths state_widths_;
   // One of these two holds the weights.
   DeviceArray<float> floats_;

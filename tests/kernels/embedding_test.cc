@@ -32,7 +32,7 @@ TEST_CASE("Random lookups match the reference", "[embedding]") {
   RunTrials(Scaled(60, 8), [](Trial& trial) {
     std::vector<TileShape> shapes(trial.Integer(1, 6));
     std::ranges::generate(shapes, [&] { return RandomShape(trial); });
-    Tables tables(trial, {.kind = kOptimizers[trial.Integer(0, 3)]}, shapes);
+    Tables tables(trial, {.kind = RandomOptimizer(trial)}, shapes);
     DrawRandomBatch(trial, tables);
     tables.CheckPool();
     tables.CheckUpdate(trial.OneOf({1, 2, 1000, int64_t{1} << 33}));
@@ -51,7 +51,7 @@ TEST_CASE("Every optimizer trains every dtype over several steps", "[embedding]"
       }
       Tables tables(trial, {.kind = kind}, shapes);
       for (int32_t tile = 0; tile < tables.size(); ++tile) {
-        trial.kernels().InitializeTile(tables.tile(tile).view(), kind, 0.1F, trial.stream());
+        trial.kernels().InitializeTile(tables.tile(tile).view(), 0.1F, trial.stream());
       }
       for (int64_t step = 1; step <= Scaled(6, 3); ++step) {
         tables.ClearBags();
@@ -123,7 +123,7 @@ TEST_CASE("A lookup may have no tiles, segments, bags or ids", "[embedding]") {
 
 TEST_CASE("Large batches are shared among threads", "[embedding]") {
   RunTrials(Scaled(3, 1), [](Trial& trial) {
-    Tables tables(trial, {.kind = kOptimizers[trial.Integer(0, 3)]},
+    Tables tables(trial, {.kind = RandomOptimizer(trial)},
                   {{.rows = Scaled(2100, 300), .width = 64},
                    {.rows = 0, .width = 8},
                    {.rows = Scaled(70'000, 5000), .width = 2, .dtype = Dtype::kBf16},
@@ -154,7 +154,7 @@ TEST_CASE("A lookup may have hundreds of tiles", "[embedding]") {
 
 TEST_CASE("Tiny tables count each of their many ids", "[embedding]") {
   RunTrials(Scaled(4, 1), [](Trial& trial) {
-    Tables tables(trial, {.kind = kOptimizers[trial.Integer(0, 3)]},
+    Tables tables(trial, {.kind = RandomOptimizer(trial)},
                   {{.rows = 3, .width = 16},
                    {.rows = 1, .width = 3},
                    {.rows = 10, .width = 132, .dtype = Dtype::kFp16},
@@ -246,7 +246,7 @@ TEST_CASE("A row whose gradient is zero is still updated", "[embedding]") {
 TEST_CASE("Adam's state may be subnormal", "[embedding]") {
   RunTrials(1, [](Trial& trial) {
     Tables tables(trial, {.kind = OptimizerKind::kAdam}, {{.rows = 1, .width = 21}});
-    trial.kernels().InitializeTile(tables.tile(0).view(), OptimizerKind::kAdam, 1, trial.stream());
+    trial.kernels().InitializeTile(tables.tile(0).view(), 1, trial.stream());
     tables.AddSegment(OneHot(0, {0}));
     for (const int64_t step : {1, 2}) {
       tables.CheckUpdate(step, Operand::Vector(std::vector(tables.pooled_size(), 1e-19F)));

@@ -16,7 +16,7 @@ std::vector<float> CheckInitialize(Trial& trial, const TileShape& shape, Optimiz
   std::ranges::fill(old.gradient, 1);
   std::ranges::fill(old.marks, 1);
   tile.Write(old);
-  trial.kernels().InitializeTile(tile.view(), optimizer, bound, trial.stream());
+  trial.kernels().InitializeTile(tile.view(), bound, trial.stream());
 
   std::vector<reference::Bounded> expected;
   for (int64_t row = 0; row < shape.rows; ++row) {
@@ -46,7 +46,7 @@ TEST_CASE("InitializeTile draws exactly the documented weights", "[initialize]")
                           .table_key = ~static_cast<uint64_t>(trial.Integer(0, 1 << 30))};
     // The smaller bound is among fp16's subnormals.
     const float bound = trial.OneIn(3) ? 3e-5F : 0.3F;
-    CheckInitialize(trial, shape, static_cast<OptimizerKind>(trial.Integer(0, 3)), bound);
+    CheckInitialize(trial, shape, static_cast<OptimizerKind>(trial.Integer(0, 6)), bound);
   });
 }
 

@@ -20,15 +20,17 @@ constexpr std::array kArrays = {&TileContents::weights, &TileContents::first_sta
 // Lists of rows of `tables`, and where each of their floats belongs in a packed buffer.
 class Packing {
  public:
-  Packing(Trial& trial, Tables& tables, OptimizerKind optimizer)
-      : trial_(trial), tables_(tables), optimizer_(optimizer) {}
+  Packing(Trial& trial, Tables& tables, bool with_state = true)
+      : trial_(trial), tables_(tables), with_state_(with_state) {}
 
   // Unless `listed`, the rows must be consecutive.
   void AddList(int32_t tile, std::vector<int64_t> rows, bool listed) {
     size_ += trial_.OneOf({0, 0, 4});
     RowList list = {.count = std::ssize(rows), .packed_offset = size_, .tile = tile};
     const int32_t width = tables_.tile(tile).shape().width;
-    const StateWidths state = StateWidthsOf(optimizer_, width);
+    const OptimizerKind optimizer =
+        with_state_ ? tables_.tile(tile).view().optimizer.kind : OptimizerKind::kSgd;
+    const StateWidths state = StateWidthsOf(optimizer, width);
     const std::array<int64_t, 3> widths = {width, state.first, state.second};
     for (int array = 0; array < 3; ++array) {
       for (const int64_t row : rows) {
@@ -41,7 +43,7 @@ class Packing {
         gaps_.push_back(size_++);
       }
     }
-    REQUIRE(size_ - list.packed_offset == PackedFloats(list.count, width, optimizer_));
+    REQUIRE(size_ - list.packed_offset == PackedFloats(list.count, width, optimizer));
     if (listed) {
       rows.insert(rows.begin(), -1);
       list.rows = rows_.emplace_back(rows).data() + 1;
@@ -143,13 +145,13 @@ class Packing {
   void WithRows(float* packed, const std::function<void(const PackedRows&)>& call) {
     const MirroredArray<TileView> tiles(tables_.Views());
     const MirroredArray<RowList> lists(lists_);
-    call({tiles.view(), lists.view(), optimizer_, packed});
+    call({tiles.view(), lists.view(), with_state_, packed});
     backend::Synchronize(trial_.stream());
   }
 
   Trial& trial_;
   Tables& tables_;
-  OptimizerKind optimizer_;
+  bool with_state_;
   std::vector<RowList> lists_;
   std::vector<DeviceArray<int64_t>> rows_;
   std::vector<Element> elements_;
@@ -179,9 +181,9 @@ TEST_CASE("Random lists are packed and unpacked", "[packed_rows]") {
   RunTrials(Scaled(40, 6), [](Trial& trial) {
     std::vector<TileShape> shapes(trial.Integer(1, 5));
     std::ranges::generate(shapes, [&] { return RandomShape(trial); });
-    const OptimizerKind optimizer = kOptimizers[trial.Integer(0, 3)];
-    Tables tables(trial, {.kind = optimizer}, shapes);
-    Packing packing(trial, tables, trial.OneIn(5) ? OptimizerKind::kSgd : optimizer);
+    Tables tables =
+        Tables::WithOptimizers(trial, {{RandomOptimizer(trial)}, {RandomOptimizer(trial)}}, shapes);
+    Packing packing(trial, tables, /*with_state=*/!trial.OneIn(5));
     for (int32_t tile = tables.size() - 1; tile >= 0; --tile) {
       if (!trial.OneIn(6)) packing.AddRandomLists(tile);
     }
@@ -203,7 +205,7 @@ TEST_CASE("Every dtype is packed with every optimizer's state", "[packed_rows]")
         }
       }
       Tables tables(trial, {.kind = optimizer}, shapes);
-      Packing packing(trial, tables, optimizer);
+      Packing packing(trial, tables);
       for (int32_t tile = 0; tile < tables.size(); ++tile) {
         packing.AddList(tile, {5, 0, 3}, /*listed=*/true);
         packing.AddList(tile, {1, 2}, /*listed=*/false);
@@ -221,10 +223,10 @@ TEST_CASE("Packing may have no tiles, lists or rows", "[packed_rows]") {
       packing.CheckUnpack(2, 1);
     };
     Tables no_tiles(trial, {}, {});
-    Packing nothing(trial, no_tiles, OptimizerKind::kSgd);
+    Packing nothing(trial, no_tiles);
     check(nothing);
     Tables tables(trial, {.kind = OptimizerKind::kAdam}, {{.rows = 0}, {.rows = 3, .width = 5}});
-    Packing packing(trial, tables, OptimizerKind::kAdam);
+    Packing packing(trial, tables);
     check(packing);
     packing.AddList(0, {}, /*listed=*/false);
     packing.AddList(1, {}, /*listed=*/true);
@@ -238,7 +240,7 @@ TEST_CASE("Long lists, and hundreds of lists, are shared among threads", "[packe
     shapes[0] = {.rows = Scaled(2500, 200), .width = 64};
     shapes[1] = {.rows = Scaled(9000, 900), .width = 3, .dtype = Dtype::kFp16};
     Tables tables(trial, {.kind = OptimizerKind::kRowwiseAdagrad}, shapes);
-    Packing packing(trial, tables, OptimizerKind::kRowwiseAdagrad);
+    Packing packing(trial, tables);
     for (int32_t tile = 0; tile < tables.size(); ++tile) {
       packing.AddRandomLists(tile);
     }
@@ -255,7 +257,7 @@ TEST_CASE("Packed rows may lie past element 2^32", "[packed_rows]") {
                     .width = 128,
                     .dtype = Dtype::kBf16,
                     .only_rows = {0, 1, kRow32 / 2, kRow32 - 1, kRow32, kRow32 + 1, kRow32 + 8}}});
-    Packing packing(trial, tables, OptimizerKind::kRowwiseAdagrad);
+    Packing packing(trial, tables);
     packing.AddList(0, {kRow32 + 8, kRow32 / 2, kRow32 + 1}, /*listed=*/true);
     packing.AddList(0, {kRow32 - 1, kRow32}, /*listed=*/false);
     packing.CheckPack();
@@ -277,7 +279,7 @@ TEST_CASE("Unpacking with divisor 1 restores every bit", "[packed_rows]") {
                       {{.rows = std::ssize(rows), .width = width, .dtype = dtype}});
         const TileContents others = tables.tile(0).Read(trial);
         tables.tile(0).Write(contents);
-        Packing packing(trial, tables, OptimizerKind::kAdagrad);
+        Packing packing(trial, tables);
         packing.AddList(0, rows, /*listed=*/true);
         const std::vector<float> packed = packing.CheckPack();
         tables.tile(0).Write(others);

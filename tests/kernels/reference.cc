@@ -33,30 +33,11 @@ Bounded Elementary(double value, double error = 0) {
   return Rounded(value, Rounded(value, error).error);
 }
 
-// Adam's estimate of a moment, `old` moved towards `sample`.
-Bounded MovingAverage(Bounded old, Bounded sample, double beta) {
-  return Rounded(beta) * old + Rounded(1 - beta) * sample;
-}
-
 Bounded DecayExponent(const TrainedWeights& decay, float input) {
   return Elementary(std::exp(double{decay.parameters[0]})) * Bounded{-input};
 }
 
 }  // namespace
-
-OptimizerStep Optimizer::At(int64_t step) const {
-  return {.kind = kind,
-          .step = step,
-          .lr = static_cast<float>(lr),
-          .eps = static_cast<float>(eps),
-          .gradient_scale = gradient_scale,
-          .beta1 = static_cast<float>(beta1),
-          .beta2 = static_cast<float>(beta2),
-          .one_minus_beta1 = static_cast<float>(1 - beta1),
-          .one_minus_beta2 = static_cast<float>(1 - beta2),
-          .mean_correction = static_cast<float>(1 / (1 - std::pow(beta1, step))),
-          .root_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(beta2, step)))};
-}
 
 double InitialWeight(uint64_t table_key, int64_t row, int64_t column, float bound) {
   const auto bits = static_cast<int32_t>(RandomBits(DeriveKey(table_key, row), column));
@@ -98,37 +79,6 @@ RowGradients SumGradients(std::span<const Bags> segments, int32_t tile, int64_t 
     }
   }
   return gradients;
-}
-
-void Update(const Optimizer& optimizer, int64_t step, std::span<const Bounded> gradient, Row& row) {
-  const Bounded eps = Rounded(optimizer.eps);
-  if (optimizer.kind == OptimizerKind::kRowwiseAdagrad) {
-    Sum squares;
-    for (const Bounded value : gradient) {
-      squares.Add(value * value);
-    }
-    const Bounded width{static_cast<double>(gradient.size())};
-    row.first_state[0] = row.first_state[0] + squares.Total() / width;
-  }
-  for (size_t column = 0; column < gradient.size(); ++column) {
-    const Bounded value = gradient[column];
-    Bounded direction = value;
-    if (optimizer.kind == OptimizerKind::kRowwiseAdagrad) {
-      direction = value / (Sqrt(row.first_state[0]) + eps);
-    } else if (optimizer.kind == OptimizerKind::kAdagrad) {
-      row.first_state[column] = row.first_state[column] + value * value;
-      direction = value / (Sqrt(row.first_state[column]) + eps);
-    } else if (optimizer.kind == OptimizerKind::kAdam) {
-      Bounded& mean = row.first_state[column];
-      Bounded& mean_square = row.second_state[column];
-      mean = MovingAverage(mean, value, optimizer.beta1);
-      mean_square = MovingAverage(mean_square, value * value, optimizer.beta2);
-      const Bounded unbiased_mean = mean / Rounded(1 - std::pow(optimizer.beta1, step));
-      const Bounded unbiased_square = mean_square / Rounded(1 - std::pow(optimizer.beta2, step));
-      direction = unbiased_mean / (Sqrt(unbiased_square) + eps);
-    }
-    row.weights[column] = row.weights[column] - Rounded(optimizer.lr) * direction;
-  }
 }
 
 Bounded ProcessedWeight(const TrainedWeights& processor, float input) {

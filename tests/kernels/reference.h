@@ -2,6 +2,7 @@
 
 // Every kernel as a plain loop in double. It shares no arithmetic with the kernels.
 
+#include <cmath>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -52,6 +53,10 @@ struct Optimizer {
   double beta1 = 0.9;
   double beta2 = 0.999;
   float gradient_scale = 1;
+  float clip_norm = INFINITY;  // Update ignores it.
+  float clip_value = INFINITY;
+  double l2 = 0;
+  double decoupled_decay = 0;
 
   // The same settings, as the kernels take them.
   OptimizerStep At(int64_t step) const;
@@ -75,6 +80,7 @@ double InitialWeight(uint64_t table_key, int64_t row, int64_t column, float boun
 void Pool(const Bags& bags, const TableReader& table, int64_t width, std::span<Bounded> pooled);
 RowGradients SumGradients(std::span<const Bags> segments, int32_t tile, int64_t width,
                           std::span<const Bounded> pooled_gradients);
+Bounded SumOfSquares(std::span<const Bounded> values);
 void Update(const Optimizer& optimizer, int64_t step, std::span<const Bounded> gradient, Row& row);
 
 Bounded ProcessedWeight(const TrainedWeights& processor, float input);

@@ -82,10 +82,21 @@ void RequireKept(const DeviceTile& tile, const reference::RowGradients& gradient
 
 Tables::Tables(Trial& trial, const reference::Optimizer& optimizer,
                const std::vector<TileShape>& shapes, Values values)
-    : trial_(trial), optimizer_(optimizer), values_(values) {
+    : trial_(trial), optimizers_{optimizer}, values_(values) {
   for (const TileShape& shape : shapes) {
     tiles_.emplace_back(trial, shape, optimizer.kind);
   }
+}
+
+Tables Tables::WithOptimizers(Trial& trial, std::vector<reference::Optimizer> optimizers,
+                              const std::vector<TileShape>& shapes) {
+  Tables tables(trial, {}, {});
+  for (const TileShape& shape : shapes) {
+    const auto index = static_cast<int32_t>(tables.size() % std::ssize(optimizers));
+    tables.tiles_.emplace_back(trial, shape, optimizers[index].kind, index);
+  }
+  tables.optimizers_ = std::move(optimizers);
+  return tables;
 }
 
 void Tables::AddBags(int32_t tile, const BagShape& shape) {
@@ -149,11 +160,13 @@ void Tables::CheckUpdate(int64_t step, Operand gradients) {
   const Lookup lookup = batch.lookup();
   const auto workspace = DirtyMemory(kernels.UpdateWorkspaceBytes(lookup));
   const std::vector<TileContents> before = ReadAll();
+  std::vector<OptimizerStep> steps(optimizers_.size());
+  std::ranges::transform(optimizers_, steps.begin(),
+                         [&](const auto& each) { return each.At(step); });
   kernels.SortIds(lookup, workspace.data(), trial_.stream());
-  kernels.UpdateRows(lookup, workspace.data(), gradients.data(), optimizer_.At(step),
-                     trial_.stream());
+  kernels.UpdateRows(lookup, workspace.data(), gradients.data(), steps, trial_.stream());
   const std::vector<TileContents> between = ReadAll();
-  kernels.UpdateReplicatedRows(lookup.tiles, optimizer_.At(step), trial_.stream());
+  kernels.UpdateReplicatedRows(lookup.tiles, steps, trial_.stream());
   const std::vector<TileContents> after = ReadAll();
   gradients.Check(trial_, "pooled gradients");
 
@@ -161,15 +174,16 @@ void Tables::CheckUpdate(int64_t step, Operand gradients) {
     const DeviceTile& tile = tiles_[index];
     const TileShape& shape = tile.shape();
     CAPTURE(step, index, shape.rows, shape.width, shape.dtype, shape.replicated);
+    const reference::Optimizer& optimizer = optimizers_[tile.view().optimizer.index];
     const reference::RowGradients none;
     const reference::RowGradients sums =
         reference::SumGradients(segments_, index, shape.width, gradients.expected().memory);
     const reference::RowGradients applied =
-        shape.replicated ? none : Times(sums, optimizer_.gradient_scale);
+        shape.replicated ? none : Times(sums, optimizer.gradient_scale);
     const reference::RowGradients& kept = shape.replicated ? sums : none;
-    RequireUpdated(tile, optimizer_, step, applied, before[index], between[index]);
+    RequireUpdated(tile, optimizer, step, applied, before[index], between[index]);
     RequireKept(tile, kept, between[index]);
-    RequireUpdated(tile, optimizer_, step, kept, between[index], after[index]);
+    RequireUpdated(tile, optimizer, step, kept, between[index], after[index]);
     RequireKept(tile, none, after[index]);
   }
 }
@@ -199,6 +213,10 @@ TileShape RandomShape(Trial& trial) {
           .first_row = trial.OneOf({0, 7, int64_t{5} << 32}),
           .first_column = static_cast<int32_t>(trial.OneOf({0, 3, 64})),
           .table_key = static_cast<uint64_t>(trial.Integer(0, int64_t{1} << 62))};
+}
+
+OptimizerKind RandomOptimizer(Trial& trial) {
+  return kOptimizers[trial.Integer(0, std::ssize(kOptimizers) - 1)];
 }
 
 void DrawRandomBatch(Trial& trial, Tables& tables) {

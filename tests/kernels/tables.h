@@ -11,8 +11,13 @@
 namespace tessera {
 
 inline constexpr std::array kDtypes = {Dtype::kFp32, Dtype::kFp16, Dtype::kBf16};
-inline constexpr std::array kOptimizers = {OptimizerKind::kSgd, OptimizerKind::kAdagrad,
-                                           OptimizerKind::kRowwiseAdagrad, OptimizerKind::kAdam};
+inline constexpr std::array kOptimizers = {OptimizerKind::kSgd,
+                                           OptimizerKind::kAdagrad,
+                                           OptimizerKind::kRowwiseAdagrad,
+                                           OptimizerKind::kAdam,
+                                           OptimizerKind::kPartialRowwiseAdam,
+                                           OptimizerKind::kLamb,
+                                           OptimizerKind::kPartialRowwiseLamb};
 
 struct BagShape {
   int64_t bags = 0;
@@ -31,6 +36,10 @@ class Tables {
   // `values` is what the ids' weights and the gradients are drawn from.
   Tables(Trial& trial, const reference::Optimizer& optimizer, const std::vector<TileShape>& shapes,
          Values values = Values::kReal);
+
+  // The tiles take the optimizers in turn.
+  static Tables WithOptimizers(Trial& trial, std::vector<reference::Optimizer> optimizers,
+                               const std::vector<TileShape>& shapes);
 
   DeviceTile& tile(int32_t index) { return tiles_[index]; }
   int32_t size() const { return static_cast<int32_t>(tiles_.size()); }
@@ -56,7 +65,7 @@ class Tables {
   float Draw();
 
   Trial& trial_;
-  reference::Optimizer optimizer_;
+  std::vector<reference::Optimizer> optimizers_;
   Values values_;
   std::vector<DeviceTile> tiles_;
   std::vector<reference::Bags> segments_;
@@ -64,6 +73,7 @@ class Tables {
 };
 
 TileShape RandomShape(Trial& trial);
+OptimizerKind RandomOptimizer(Trial& trial);
 
 // Gives each tile up to three segments, some without bags or without ids.
 void DrawRandomBatch(Trial& trial, Tables& tables);

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from tests.reference import model, optimizers
+from tests.reference import model, optimizers, schedules
 from tests.reference.job import Job, Table
 
 
@@ -16,13 +16,13 @@ class TableCopies:
         self, job: Job, table: Table, initial: Tensor, slices: Sequence[range], replicas: int
     ) -> None:
         is_sharded = table.sharding != "data_parallel"
+        self._job = job
+        self._spec = spec = table.optimizer or job.sparse
         scale = 1.0
-        if is_sharded and job.sparse.moment_scaling:
-            scale = job.sparse.moment_scale or replicas
+        if is_sharded and spec.moment_scaling:
+            scale = spec.moment_scale or replicas
         self.copies = [initial.clone() for _ in range(replicas if is_sharded else 1)]
-        self._updates = [
-            optimizers.table_update(job.sparse, copy, slices, scale) for copy in self.copies
-        ]
+        self._updates = [optimizers.TableUpdate(spec, copy, slices, scale) for copy in self.copies]
         self._storage = model.STORAGE[table.dtype] if initial.dtype == torch.float32 else None
 
     def snapshot(self) -> Tensor:
@@ -32,12 +32,20 @@ class TableCopies:
     def copy_of(self, replicas: Tensor) -> Tensor:
         return replicas % len(self.copies)
 
-    def update(self, gradients: Tensor, ids: Tensor, replicas: Tensor) -> None:
-        """`replicas` says for each of the batch's ids whose sample named it."""
+    def update(self, gradients: Tensor, ids: Tensor, replicas: Tensor, step: int) -> None:
+        """`replicas` says for each of the batch's ids whose sample named it. Steps count from 1."""
+        factor = schedules.factor(self._job, self._spec, step)
         for index, (copy, update) in enumerate(zip(self.copies, self._updates, strict=True)):
-            copy.grad = len(self.copies) * gradients[index]
-            update(torch.unique(ids[self.copy_of(replicas) == index]))
+            rows = torch.unique(ids[self.copy_of(replicas) == index])
+            update(rows, len(self.copies) * gradients[index], factor)
             copy.copy_(self._stored(copy))
+
+    def restart_row(self, row: int, weights: Tensor) -> None:
+        """In every copy, for another id of a keyed table."""
+        for copy, update in zip(self.copies, self._updates, strict=True):
+            copy[row] = self._stored(weights.to(copy.dtype))
+            for state in update.state:
+                state[row] = 0
 
     def average(self) -> Tensor:
         return self._stored(torch.stack(self.copies).mean(dim=0))

@@ -1,6 +1,16 @@
 #include "pipeline/train/checkpoint/state_arrays.h"
 
+#include <algorithm>
+
 namespace tessera {
+namespace {
+
+OptimizerKind OptimizerOf(const ShardedTensor& tensor, const JobConfig& config) {
+  if (tensor.table.empty()) return config.optimizers.dense.kind;
+  return std::ranges::find(config.tiling.tables, tensor.table, &TiledTable::name)->optimizer.kind;
+}
+
+}  // namespace
 
 std::vector<StateArray> ArraysOf(const ShardedTensor& tensor, const JobConfig& config,
                                  ArrayChoice choice) {
@@ -14,26 +24,19 @@ std::vector<StateArray> ArraysOf(const ShardedTensor& tensor, const JobConfig& c
     return added;
   };
 
-  const bool is_dense = tensor.table.empty();
   const OptimizerKind optimizer =
-      (is_dense ? config.dense_optimizer : config.sparse_optimizer).kind;
-  switch (choice.optimizer_state ? optimizer : OptimizerKind::kSgd) {
-    case OptimizerKind::kSgd:
-      break;
-    case OptimizerKind::kAdagrad:
-      add(OptimizerStateKey(key, "sum"), &Part::first_state);
-      break;
-    case OptimizerKind::kRowwiseAdagrad: {
-      StateTensor& sums = add(OptimizerStateKey(key, "sum"), &Part::first_state);
-      sums.shape = {sums.rows};
-      sums.one_value_per_row = true;
-      break;
+      choice.optimizer_state ? OptimizerOf(tensor, config) : OptimizerKind::kSgd;
+  if (HasMoments(optimizer)) add(OptimizerStateKey(key, "exp_avg"), &Part::first_state);
+  if (optimizer != OptimizerKind::kSgd) {
+    StateTensor& squares = HasMoments(optimizer)
+                               ? add(OptimizerStateKey(key, "exp_avg_sq"), &Part::second_state)
+                               : add(OptimizerStateKey(key, "sum"), &Part::first_state);
+    if (HasRowwiseState(optimizer)) {
+      squares.shape = {squares.rows};
+      squares.one_value_per_row = true;
     }
-    case OptimizerKind::kAdam:
-      add(OptimizerStateKey(key, "exp_avg"), &Part::first_state);
-      add(OptimizerStateKey(key, "exp_avg_sq"), &Part::second_state);
-      break;
   }
+  const bool is_dense = tensor.table.empty();
   if (is_dense && choice.stash) add(PipelineStateKey(key, "stashed_gradient"), &Part::stash);
   return arrays;
 }
@@ -61,9 +64,9 @@ std::vector<EarlyColumns> EarlyColumnsOf(const Shard& shard,
       // A table's features are adjacent.
       const std::string key = PipelineStateKey(state_dict[feature.table].info.name, "pooled");
       if (runs.empty() || runs.back().key != key) runs.push_back({key, column});
-      runs.back().count += table.dim;
+      runs.back().count += tiling.WidthOf(feature);
     }
-    column += table.dim;
+    column += tiling.WidthOf(feature);
   }
   return runs;
 }

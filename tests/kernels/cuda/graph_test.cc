@@ -64,7 +64,8 @@ std::vector<size_t> RunDenseKernels(const backend::Variant& variant, bool as_gra
                             stream);
     kernels.ConvertToBf16(gradients.dense, halves.data(), kDim, stream);
     kernels.WeightedLogisticLoss(samples, samples, samples, kRows, sample_gradients, loss, stream);
-    kernels.UpdateDense(bias, bias_gradient, nullptr, nullptr, kDim, {.lr = 0.1F}, stream);
+    kernels.UpdateDense({.parameters = bias, .gradients = bias_gradient, .size = kDim}, nullptr,
+                        {.lr = 0.1F}, stream);
   };
   if (as_graph) {
     RunAsGraph(static_cast<cudaStream_t>(trial.stream()), enqueue);

@@ -14,7 +14,6 @@ namespace tessera {
 namespace {
 
 constexpr int32_t kDim = 4;
-constexpr OptimizerKind kOptimizer = OptimizerKind::kAdam;
 constexpr int64_t kRowBytes = 3 * kDim * sizeof(float);
 
 // One of two replicas of a table, in which each touched row holds one value throughout.
@@ -23,11 +22,14 @@ class Replica {
   Replica(const RendezvousOptions& options, int64_t rows)
       : rendezvous_(options),
         group_(rendezvous_.NewGroup()),
-        route_({.tables = {{.rows = rows, .dim = kDim, .tiles = {{0, rows, 0, kDim}}}},
+        route_({.tables = {{.rows = rows,
+                            .dim = kDim,
+                            .tiles = {{0, rows, 0, kDim}},
+                            .optimizer = {OptimizerKind::kAdam}}},
                 .features = {{}}},
                0, 0),
-        tables_(device_, route_, kOptimizer, 1),
-        sync(device_, tables_, kOptimizer, {group_.get(), group_.get()}) {
+        tables_(device_, route_, 1),
+        sync(device_, tables_, {group_.get(), group_.get()}) {
     tables_.Initialize(nullptr);
     tables_.Draw(nullptr);
     sync.Initialize(nullptr);

@@ -1,3 +1,7 @@
+#include <span>
+#include <vector>
+
+#include "kernels/blocks/block_kernels.h"
 #include "kernels/cpu/cpu_kernels.h"
 #include "kernels/cuda/cuda_kernels.h"
 #include "tests/pipeline/mock_gpu/mock_gpu.h"
@@ -12,11 +16,30 @@ void Launch(StreamHandle stream, Kernel kernel, Arguments... arguments) {
       [=] { (CpuKernels().*kernel)(arguments..., nullptr); });
 }
 
+template <typename T>
+std::vector<T> CopyOf(std::span<const T> values) {
+  return {values.begin(), values.end()};
+}
+
+class MockBlockKernels : public BlockKernels {
+ public:
+  void Run(const BlockOperation& operation, StreamHandle stream) const override {
+    static_cast<CUstream_st*>(stream)->Enqueue(
+        [=] { CpuKernels().blocks().Run(operation, nullptr); });
+  }
+};
+
 class MockKernels : public Kernels {
  public:
-  void InitializeTile(const TileView& tile, OptimizerKind optimizer, float bound,
-                      StreamHandle stream) const override {
-    Launch(stream, &Kernels::InitializeTile, tile, optimizer, bound);
+  const BlockKernels& blocks() const override { return blocks_; }
+
+  void InitializeTile(const TileView& tile, float bound, StreamHandle stream) const override {
+    Launch(stream, &Kernels::InitializeTile, tile, bound);
+  }
+
+  void InitializeRows(Mirrored<TileView> tiles, Mirrored<RowList> lists,
+                      std::span<const float> bounds, StreamHandle stream) const override {
+    Launch(stream, &Kernels::InitializeRows, tiles, lists, CopyOf(bounds));
   }
 
   void Pool(const Lookup& lookup, float* pooled, StreamHandle stream) const override {
@@ -32,13 +55,13 @@ class MockKernels : public Kernels {
   }
 
   void UpdateRows(const Lookup& lookup, void* workspace, const float* pooled_gradients,
-                  const OptimizerStep& step, StreamHandle stream) const override {
-    Launch(stream, &Kernels::UpdateRows, lookup, workspace, pooled_gradients, step);
+                  OptimizerSteps steps, StreamHandle stream) const override {
+    Launch(stream, &Kernels::UpdateRows, lookup, workspace, pooled_gradients, CopyOf(steps));
   }
 
-  void UpdateReplicatedRows(Mirrored<TileView> tiles, const OptimizerStep& step,
+  void UpdateReplicatedRows(Mirrored<TileView> tiles, OptimizerSteps steps,
                             StreamHandle stream) const override {
-    Launch(stream, &Kernels::UpdateReplicatedRows, tiles, step);
+    Launch(stream, &Kernels::UpdateReplicatedRows, tiles, CopyOf(steps));
   }
 
   void ApplyProcessors(const Lookup& lookup, Mirrored<Processor> processors,
@@ -153,18 +176,28 @@ class MockKernels : public Kernels {
     Launch(stream, &Kernels::WeightedLogisticLoss, logits, labels, weights, size, gradients, loss);
   }
 
-  void UpdateDense(float* parameters, const float* gradients, float* first_state,
-                   float* second_state, int64_t size, const OptimizerStep& step,
-                   StreamHandle stream) const override {
-    Launch(stream, &Kernels::UpdateDense, parameters, gradients, first_state, second_state, size,
-           step);
+  size_t SquaresWorkspaceBytes(int64_t size) const override {
+    return CpuKernels().SquaresWorkspaceBytes(size);
   }
+
+  void SumSquares(const float* values, int64_t size, float* sum, void* workspace,
+                  StreamHandle stream) const override {
+    Launch(stream, &Kernels::SumSquares, values, size, sum, workspace);
+  }
+
+  void UpdateDense(const DenseArrays& arrays, const float* gradient_squares,
+                   const OptimizerStep& step, StreamHandle stream) const override {
+    Launch(stream, &Kernels::UpdateDense, arrays, gradient_squares, step);
+  }
+
+ private:
+  MockBlockKernels blocks_;
 };
 
 }  // namespace
 
 const Kernels& CudaKernels() {
-  static const MockKernels kKernels;
+  static const MockKernels kKernels{};
   return kKernels;
 }
 
