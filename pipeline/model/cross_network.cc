@@ -124,6 +124,13 @@ class LowRankCrossNet : public LayerModule {
     return specs;
   }
 
+  SampleCost cost() const override {
+    const int64_t width = inputs();
+    return (SampleCost::OfProduct(width, rank_) + SampleCost::OfProduct(rank_, width) +
+            SampleCost::OfFloats(width)) *
+           layers_;
+  }
+
   std::unique_ptr<Layer> Bind(const Scope& scope, bool with_input_gradient) const override {
     return std::make_unique<BoundCrossNet>(scope, *this, layers_, rank_, with_input_gradient);
   }
@@ -189,6 +196,7 @@ class CrossInteraction : public InteractionModule {
   ModuleConfig Save() const { return SaveShape(); }
 
   int64_t outputs() const override { return crossnet_->outputs(); }
+  SampleCost cost() const override { return crossnet_->cost(); }
 
   std::unique_ptr<Interaction> Bind(const Scope& scope) const override {
     return std::make_unique<BoundCrossInteraction>(scope, *crossnet_, shape().dim);
@@ -205,6 +213,7 @@ class CrossInteraction : public InteractionModule {
 }  // namespace
 
 LayerPtr NewLowRankCrossNet(int64_t width, int64_t layers, int64_t rank) {
+  CheckWeightCount(width, rank);
   return std::make_shared<LowRankCrossNet>(width, layers, rank);
 }
 

@@ -2,7 +2,9 @@
 
 #include <fmt/format.h>
 
-#include <span>
+#include <algorithm>
+
+#include "pipeline/model/pointwise_model.h"
 
 namespace tessera {
 namespace {
@@ -11,11 +13,15 @@ constexpr LayerEnclosure kDenseArch = {"DenseArch", "model"};
 constexpr LayerEnclosure kOverArch = {"OverArch", "model"};
 constexpr std::string_view kDotType = "DLRM";
 constexpr std::string_view kCrossType = "DLRM_DCN";
+constexpr std::string_view kDeepFmType = "SimpleDeepFMNN";
+constexpr const char* kWithoutDense = "without_dense_features";
 
-class BoundDlrm : public Model {
+class BoundDlrm : public PointwiseModel {
  public:
   BoundDlrm(const Scope& scope, const DlrmParts& parts)
-      : Model(scope),
+      : PointwiseModel(scope, {ModelHead()}),
+        device_(scope.device),
+        zeros_(scope, parts.has_dense_features ? 0 : 1),
         bottom_(parts.dense_arch->Bind(scope, /*with_input_gradient=*/false)),
         interaction_(parts.inter_arch->Bind(scope)),
         top_(parts.over_arch->Bind(scope, /*with_input_gradient=*/true)),
@@ -24,31 +30,35 @@ class BoundDlrm : public Model {
   int64_t leading_columns() const override { return interaction_->leading_columns(); }
 
  private:
-  const float* ForwardLayers(Matrix dense, Matrix pooled, StreamHandle stream) override {
+  const float* Forward(const ModelBatch& batch, bool /*is_training*/,
+                       StreamHandle stream) override {
+    Matrix dense = batch.dense;
+    if (dense.columns == 0) {
+      dense = zeros_.Rows(batch.rows());
+      device_.Zero(dense.data, dense.rows * sizeof(float), stream);
+    }
     const Matrix dense_vector = bottom_->Forward(dense, stream);
-    return top_->Forward(interaction_->Forward(dense_vector, pooled, stream), stream).data;
+    return top_->Forward(interaction_->Forward(dense_vector, batch.pooled, stream), stream).data;
   }
 
-  void BackwardLayers(Matrix logit_gradients, Matrix pooled_gradient,
-                      StreamHandle stream) override {
+  void Backward(Matrix logit_gradients, Matrix pooled_gradient, StreamHandle stream) override {
     const Matrix gradient = interaction_gradient_.Rows(logit_gradients.rows);
     top_->Backward(logit_gradients, gradient, stream);
     bottom_->Backward(interaction_->Backward(gradient, pooled_gradient, stream), std::nullopt,
                       stream);
   }
 
+  Device& device_;
+  Activation zeros_;  // In the place of dense features.
   std::unique_ptr<Layer> bottom_;
   std::unique_ptr<Interaction> interaction_;
   std::unique_ptr<Layer> top_;
   Activation interaction_gradient_;
 };
 
-int64_t FeatureCount(const PooledEmbeddings& embeddings) {
-  int64_t features = 0;
-  for (const EmbeddingBagConfig& table : embeddings.tables()) {
-    features += std::ssize(table.feature_names);
-  }
-  return features;
+std::string_view TypeOf(const InteractionModule& interaction) {
+  if (interaction.type() == kFmInteractionType) return kDeepFmType;
+  return interaction.type() == kCrossInteractionType ? kCrossType : kDotType;
 }
 
 void RequireWidth(int64_t found, int64_t wanted, std::string_view what) {
@@ -59,16 +69,20 @@ void RequireWidth(int64_t found, int64_t wanted, std::string_view what) {
 class Dlrm : public Architecture {
  public:
   explicit Dlrm(const DlrmParts& parts)
-      : Architecture(parts.inter_arch->type() == kCrossInteractionType ? kCrossType : kDotType,
-                     {{"sparse_arch", parts.sparse_arch},
-                      {"dense_arch", parts.dense_arch},
-                      {"inter_arch", parts.inter_arch},
-                      {"over_arch", parts.over_arch}}),
+      : Architecture(TypeOf(*parts.inter_arch), {{"sparse_arch", parts.sparse_arch},
+                                                 {"dense_arch", parts.dense_arch},
+                                                 {"inter_arch", parts.inter_arch},
+                                                 {"over_arch", parts.over_arch}}),
         parts_(parts) {
     const InteractionShape& shape = parts.inter_arch->shape();
-    RequireWidth(FeatureCount(embeddings()), shape.features, "the number of sparse features");
-    for (const EmbeddingBagConfig& table : embeddings().tables()) {
-      RequireWidth(table.dim, shape.dim, fmt::format("the width of table {:?}", table.name));
+    const std::vector<EmbeddedFeature> features = embeddings().features();
+    RequireWidth(std::ssize(features), shape.features, "the number of sparse features");
+    for (const EmbeddedFeature& feature : features) {
+      RequireWidth(feature.dim, shape.dim, fmt::format("the width of table {:?}", feature.table));
+      RequireWidth(feature.max_length, 0, fmt::format("the max_length of {:?}", feature.name));
+    }
+    if (!parts.has_dense_features) {
+      RequireWidth(parts.dense_arch->inputs(), 1, "the width of dense_arch's input");
     }
     RequireWidth(parts.dense_arch->outputs(), shape.dim, "the width of dense_arch's output");
     RequireWidth(parts.over_arch->inputs(), parts.inter_arch->outputs(),
@@ -76,14 +90,26 @@ class Dlrm : public Architecture {
     RequireWidth(parts.over_arch->outputs(), 1, "the width of over_arch's output");
   }
 
-  static ModulePtr Rebuild(const ModuleConfig& /*config*/, const ModuleChildren& children) {
-    return NewDlrm(
-        {children.Get<SparseArch>("sparse_arch"), children.Get<LayerModule>("dense_arch"),
-         children.Get<InteractionModule>("inter_arch"), children.Get<LayerModule>("over_arch")});
+  static ModulePtr Rebuild(const ModuleConfig& config, const ModuleChildren& children) {
+    return NewDlrm({children.Get<SparseArch>("sparse_arch"),
+                    children.Get<LayerModule>("dense_arch"),
+                    children.Get<InteractionModule>("inter_arch"),
+                    children.Get<LayerModule>("over_arch"), !config.Has(kWithoutDense)});
   }
 
-  int64_t dense_features() const override { return parts_.dense_arch->inputs(); }
+  ModuleConfig Save() const {
+    return parts_.has_dense_features ? ModuleConfig() : ModuleConfig().Set(kWithoutDense, true);
+  }
+
+  int64_t dense_features() const override {
+    return parts_.has_dense_features ? parts_.dense_arch->inputs() : 0;
+  }
+
   const PooledEmbeddings& embeddings() const override { return parts_.sparse_arch->collection(); }
+
+  SampleCost cost(int64_t /*global_batch_size*/) const override {
+    return parts_.dense_arch->cost() + parts_.inter_arch->cost() + parts_.over_arch->cost();
+  }
 
   std::unique_ptr<Model> Bind(const Scope& scope) const override {
     return std::make_unique<BoundDlrm>(scope, parts_);
@@ -91,7 +117,7 @@ class Dlrm : public Architecture {
 
   void Label(const ColumnLabels& dense, const ColumnLabels& pooled,
              AxisLabels& axes) const override {
-    parts_.dense_arch->Label(dense, axes);
+    parts_.dense_arch->Label(dense.empty() ? ColumnLabels{{"zero"}} : dense, axes);
     ColumnLabels vectors = {{"dense vector", parts_.dense_arch->outputs()}};
     vectors.insert(vectors.end(), pooled.begin(), pooled.end());
     parts_.over_arch->Label(parts_.inter_arch->Label(vectors, axes), axes);
@@ -111,22 +137,27 @@ std::shared_ptr<const InteractionModule> NewInteraction(int64_t features, const 
 
 }  // namespace
 
-SparseArch::SparseArch(const std::shared_ptr<const PooledEmbeddings>& collection)
-    : Module(kType, {{"embedding_bag_collection", collection}}), collection_(*collection) {}
-
-ModulePtr SparseArch::Rebuild(const ModuleConfig& /*config*/, const ModuleChildren& children) {
-  return std::make_shared<SparseArch>(children.Get<PooledEmbeddings>("embedding_bag_collection"));
-}
-
 std::shared_ptr<const Architecture> NewDlrm(
     const std::shared_ptr<const PooledEmbeddings>& collection, const DlrmShape& shape) {
-  const auto interaction = NewInteraction(FeatureCount(*collection), shape);
-  const std::span hidden = std::span(shape.top).first(shape.top.size() - 1);
-  const LayerPtr top = NewSequential(
-      {NewMlp(interaction->outputs(), hidden), NewLinear(hidden.back(), shape.top.back())});
-  return NewDlrm({std::make_shared<SparseArch>(collection),
-                  kDenseArch.Around(NewMlp(shape.dense_features, shape.bottom)), interaction,
-                  kOverArch.Around(top)});
+  const auto interaction = NewInteraction(std::ssize(collection->features()), shape);
+  const LayerPtr bottom = NewMlp(std::max<int64_t>(shape.dense_features, 1), shape.bottom);
+  const LayerPtr top = NewLinearEndedMlp(interaction->outputs(), shape.top);
+  return NewDlrm({std::make_shared<SparseArch>(collection), kDenseArch.Around(bottom), interaction,
+                  kOverArch.Around(top), shape.dense_features > 0});
+}
+
+std::shared_ptr<const Architecture> NewDeepFm(
+    const std::shared_ptr<const PooledEmbeddings>& collection, const DeepFmShape& shape) {
+  const int64_t features = std::ssize(collection->features());
+  const int64_t dim = collection->tables().front().dim;
+  const LayerPtr bottom =
+      NewReluSequential({NewLinear(std::max<int64_t>(shape.dense_features, 1), shape.hidden),
+                         NewLinear(shape.hidden, dim)});
+  const auto interaction = NewFmInteraction(
+      {features, dim}, NewReluSequential({NewLinear((features + 1) * dim, shape.deep)}));
+  const LayerPtr top = NewSequential({NewLinear(interaction->outputs(), 1)});
+  return NewDlrm({std::make_shared<SparseArch>(collection), kDenseArch.Around(bottom), interaction,
+                  kOverArch.Around(top), shape.dense_features > 0});
 }
 
 std::shared_ptr<const Architecture> NewDlrm(const DlrmParts& parts) {
@@ -136,7 +167,7 @@ std::shared_ptr<const Architecture> NewDlrm(const DlrmParts& parts) {
 void RegisterDlrm(ModuleRegistry& registry) {
   registry.Add<Dlrm>(kDotType);
   registry.Add<Dlrm>(kCrossType);
-  registry.Add<SparseArch>();
+  registry.Add<Dlrm>(kDeepFmType);
   kDenseArch.Register(registry);
   kOverArch.Register(registry);
 }

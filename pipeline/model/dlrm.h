@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <string_view>
 #include <vector>
 
 #include "pipeline/model/interaction.h"
@@ -20,17 +19,10 @@ struct DlrmShape {
   int64_t cross_rank = 0;
 };
 
-class SparseArch : public Module {
- public:
-  static constexpr std::string_view kType = "SparseArch";
-
-  explicit SparseArch(const std::shared_ptr<const PooledEmbeddings>& collection);
-  static ModulePtr Rebuild(const ModuleConfig& config, const ModuleChildren& children);
-
-  const PooledEmbeddings& collection() const { return collection_; }
-
- private:
-  const PooledEmbeddings& collection_;
+struct DeepFmShape {
+  int64_t dense_features = 0;
+  int64_t hidden = 0;
+  int64_t deep = 0;
 };
 
 struct DlrmParts {
@@ -38,11 +30,16 @@ struct DlrmParts {
   LayerPtr dense_arch;
   std::shared_ptr<const InteractionModule> inter_arch;
   LayerPtr over_arch;
+  // Without any, `dense_arch` has one input, which is always 0, and so gives a trained constant.
+  bool has_dense_features = true;
 };
 
 // TorchRec's DLRM or DLRM_DCN, with the same modules and parameter names.
 std::shared_ptr<const Architecture> NewDlrm(
     const std::shared_ptr<const PooledEmbeddings>& collection, const DlrmShape& shape);
+// TorchRec's SimpleDeepFMNN likewise, up to its last sigmoid.
+std::shared_ptr<const Architecture> NewDeepFm(
+    const std::shared_ptr<const PooledEmbeddings>& collection, const DeepFmShape& shape);
 // The same wiring of any parts. Throws ModuleError if their widths do not fit.
 std::shared_ptr<const Architecture> NewDlrm(const DlrmParts& parts);
 

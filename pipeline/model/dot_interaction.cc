@@ -50,6 +50,12 @@ class DotInteraction : public InteractionModule {
     return shape().dim + shape().features * (shape().features + 1) / 2;
   }
 
+  SampleCost cost() const override {
+    const int64_t pairs = outputs() - shape().dim;
+    return {.activations = static_cast<double>(outputs() + shape().dim),
+            .flops = static_cast<double>(6 * pairs * shape().dim)};
+  }
+
   std::unique_ptr<Interaction> Bind(const Scope& scope) const override {
     return std::make_unique<BoundDotInteraction>(scope, *this);
   }

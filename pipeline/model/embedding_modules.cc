@@ -14,6 +14,7 @@ namespace {
 constexpr int64_t kMaxTableRows = int64_t{1} << 40;
 constexpr int64_t kMaxTableDim = int64_t{1} << 16;
 constexpr int64_t kMaxPositions = int64_t{1} << 16;
+constexpr int64_t kMaxInt32 = (int64_t{1} << 31) - 1;
 constexpr double kShortestHalfLife = 1e-30;
 constexpr double kLongestHalfLife = 1e30;
 constexpr std::array<std::string_view, 3> kDataTypes = {"FP32", "FP16", "BF16"};  // By Dtype.
@@ -44,11 +45,41 @@ EmbeddingBagConfig TableOf(const ModuleConfig& config) {
   if (known == kDataTypes.end()) {
     throw ModuleError(fmt::format("the data_type {:?} is unknown", data_type));
   }
-  return {.name = config.Text("name"),
-          .rows = config.Count("num_embeddings", 1, kMaxTableRows),
-          .dim = config.Count("embedding_dim", 1, kMaxTableDim),
-          .dtype = static_cast<Dtype>(known - kDataTypes.begin()),
-          .feature_names = config.Texts("feature_names")};
+  EmbeddingBagConfig table = {.name = config.Text("name"),
+                              .rows = config.Count("num_embeddings", 1, kMaxTableRows),
+                              .dim = config.Count("embedding_dim", 1, kMaxTableDim),
+                              .dtype = static_cast<Dtype>(known - kDataTypes.begin()),
+                              .feature_names = config.Texts("feature_names")};
+  for (const ModuleConfig& sequence : config.Configs("sequences")) {
+    const std::string& feature = sequence.Text("feature");
+    if (std::ranges::count(table.feature_names, feature) == 0) {
+      throw ModuleError(fmt::format("the sequence {:?} is no feature of its table", feature));
+    }
+    table.max_lengths[feature] = sequence.Count("max_length", 1, kMaxInt32);
+  }
+  if (config.Has("admit_after")) {
+    table.keyed = EmbeddingBagConfig::Keyed{
+        static_cast<int32_t>(config.Count("admit_after", 1, kMaxInt32)), config.Flag("evict")};
+  }
+  return table;
+}
+
+ModuleConfig ConfigOf(const EmbeddingBagConfig& table) {
+  std::vector<ModuleConfig> sequences;
+  for (const auto& [feature, max_length] : table.max_lengths) {
+    sequences.emplace_back().Set("feature", feature).SetCount("max_length", max_length);
+  }
+  ModuleConfig config;
+  config.Set("name", table.name)
+      .SetCount("num_embeddings", table.rows)
+      .SetCount("embedding_dim", table.dim)
+      .Set("data_type", std::string(kDataTypes[static_cast<size_t>(table.dtype)]))
+      .Set("feature_names", table.feature_names)
+      .Set("sequences", std::move(sequences));
+  if (table.keyed) {
+    config.SetCount("admit_after", table.keyed->admit_after).Set("evict", table.keyed->evict);
+  }
+  return config;
 }
 
 class EmbeddingBagCollection : public PooledEmbeddings {
@@ -69,13 +100,9 @@ class EmbeddingBagCollection : public PooledEmbeddings {
 
   ModuleConfig Save() const {
     std::vector<ModuleConfig> tables;
+    tables.reserve(tables_.size());
     for (const EmbeddingBagConfig& table : tables_) {
-      tables.emplace_back()
-          .Set("name", table.name)
-          .SetCount("num_embeddings", table.rows)
-          .SetCount("embedding_dim", table.dim)
-          .Set("data_type", std::string(kDataTypes[static_cast<size_t>(table.dtype)]))
-          .Set("feature_names", table.feature_names);
+      tables.push_back(ConfigOf(table));
     }
     return ModuleConfig().Set("tables", std::move(tables));
   }
@@ -160,6 +187,32 @@ std::vector<ParameterSpec> TimeDecayModule::parameters() const {
            .stays_replicated = true}};
 }
 
+std::vector<EmbeddedFeature> PooledEmbeddings::features() const {
+  std::vector<EmbeddedFeature> features;
+  int64_t columns = 0;
+  int sequences = 0;
+  for (const EmbeddingBagConfig& table : tables()) {
+    for (const std::string& name : table.feature_names) {
+      EmbeddedFeature feature = {name, table.name, table.dim, 0, columns};
+      if (const auto entry = table.max_lengths.find(name); entry != table.max_lengths.end()) {
+        feature.max_length = entry->second;
+        feature.sequence = sequences++;
+      }
+      columns += feature.columns();
+      if (columns > kMaxInt32) throw ModuleError("a sample's embeddings are over 2^31 values");
+      features.push_back(std::move(feature));
+    }
+  }
+  return features;
+}
+
+SparseArch::SparseArch(const std::shared_ptr<const PooledEmbeddings>& collection)
+    : Module(kType, {{"embedding_bag_collection", collection}}), collection_(*collection) {}
+
+ModulePtr SparseArch::Rebuild(const ModuleConfig& /*config*/, const ModuleChildren& children) {
+  return std::make_shared<SparseArch>(children.Get<PooledEmbeddings>("embedding_bag_collection"));
+}
+
 std::shared_ptr<const PooledEmbeddings> NewPooledEmbeddings(std::vector<EmbeddingBagConfig> tables,
                                                             std::vector<NamedModule> processors) {
   auto collection = std::make_shared<const EmbeddingBagCollection>(std::move(tables));
@@ -171,6 +224,7 @@ std::shared_ptr<const PooledEmbeddings> NewPooledEmbeddings(std::vector<Embeddin
 void RegisterEmbeddingModules(ModuleRegistry& registry) {
   registry.Add<EmbeddingBagCollection>();
   registry.Add<FeatureProcessedCollection>();
+  registry.Add<SparseArch>();
   registry.Add<PositionWeightedModule>();
   registry.Add<TimeDecayModule>();
 }

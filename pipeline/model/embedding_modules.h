@@ -34,7 +34,7 @@ struct EmbeddingBagConfig {
 };
 
 // A sparse feature's place in the pooled matrix.
-struct PooledFeature {
+struct EmbeddedFeature {
   std::string name;
   std::string table;
   int64_t dim = 0;
@@ -90,7 +90,7 @@ class PooledEmbeddings : public Module {
   // FeatureProcessors, under their features' names.
   virtual std::vector<NamedModule> processors() const = 0;
   // In the order of their columns, which is that of JobSchema::sparse.
-  std::vector<PooledFeature> features() const;
+  std::vector<EmbeddedFeature> features() const;
 
  protected:
   using Module::Module;

@@ -19,8 +19,8 @@ constexpr std::string_view kDenseFeature = "DenseFeature";
 constexpr std::string_view kSparseFeature = "SparseFeature";
 constexpr int kMaxCrossInputs = 16;
 const FieldNames kNotFeatureSettings = {"columns", "transforms", "embedding"};
-// The collection has these, but for the sharding, which is no part of a model.
-const FieldNames kTableFields = {"rows", "dim", "dtype", "sharding"};
+// The collection has these, but for the sharding and the optimizer, which are no part of a model.
+const FieldNames kTableFields = {"rows", "dim", "dtype", "keyed", "sharding", "optimizer"};
 const FieldNames kNotPostprocSettings = {"name", "transform"};
 
 void Require(bool holds, const char* otherwise) {

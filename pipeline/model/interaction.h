@@ -41,6 +41,7 @@ class InteractionModule : public Module {
  public:
   const InteractionShape& shape() const { return shape_; }
   virtual int64_t outputs() const = 0;
+  virtual SampleCost cost() const = 0;
 
   virtual std::unique_ptr<Interaction> Bind(const Scope& scope) const = 0;
   // `vectors` labels the dense vector and then each embedding. Returns the output's labels.
@@ -69,6 +70,13 @@ inline constexpr std::string_view kCrossInteractionType = "InteractionDCNArch";
 std::shared_ptr<const InteractionModule> NewCrossInteraction(InteractionShape shape,
                                                              const LayerPtr& crossnet);
 
+// DeepFM's: the dense vector, what `deep` makes of all vectors side by side, and the sum of the
+// products of all pairs of their values.
+inline constexpr std::string_view kFmInteractionType = "FMInteractionArch";
+std::shared_ptr<const InteractionModule> NewFmInteraction(InteractionShape shape,
+                                                          const LayerPtr& deep);
+
+void RegisterFmInteraction(ModuleRegistry& registry);
 void RegisterDotInteraction(ModuleRegistry& registry);
 void RegisterCrossNetwork(ModuleRegistry& registry);
 

@@ -60,10 +60,14 @@ using LayerPtr = std::shared_ptr<const LayerModule>;
 
 // All throw ModuleError if they are given what does not fit.
 
+void CheckWeightCount(int64_t inputs, int64_t outputs);
 LayerPtr NewLinear(int64_t inputs, int64_t outputs);
 // A Linear, and then a ReLU.
 LayerPtr NewPerceptron(const LayerPtr& linear);
 LayerPtr NewSequential(const std::vector<LayerPtr>& layers);
+// Linears that are each followed by a ReLU, and named 0, 2, 4 and so on, as they are in a
+// torch.nn.Sequential that lists the ReLUs too.
+LayerPtr NewReluSequential(const std::vector<LayerPtr>& linears);
 // Perceptrons of these widths.
 LayerPtr NewMlp(int64_t inputs, std::span<const int64_t> widths);
 // The same, but that the last layer has no ReLU.
@@ -76,7 +80,7 @@ struct LayerEnclosure {
   std::string_view type;
   std::string_view child;
 
-  LayerPtr Around(LayerPtr layer) const;
+  LayerPtr Around(const LayerPtr& layer) const;
   void Register(ModuleRegistry& registry) const;
 };
 

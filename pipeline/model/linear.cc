@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <cmath>
 
 #include "pipeline/model/bias.h"
@@ -64,6 +66,10 @@ class Linear : public LayerModule {
     return {{"weight", {outputs(), inputs()}, uniform}, {"bias", {outputs()}, uniform}};
   }
 
+  SampleCost cost() const override {
+    return SampleCost::OfProduct(inputs(), outputs()) + SampleCost::OfFloats(inputs());
+  }
+
   std::unique_ptr<Layer> Bind(const Scope& scope, bool /*with_input_gradient*/) const override {
     return std::make_unique<BoundLinear>(scope, *this, /*relu=*/false);
   }
@@ -86,6 +92,8 @@ class Perceptron : public LayerModule {
     return NewPerceptron(children.Get<LayerModule>("_linear"));
   }
 
+  SampleCost cost() const override { return linear_->cost(); }
+
   std::unique_ptr<Layer> Bind(const Scope& scope, bool /*with_input_gradient*/) const override {
     return std::make_unique<BoundLinear>(scope, *linear_, /*relu=*/true);
   }
@@ -100,7 +108,16 @@ class Perceptron : public LayerModule {
 
 }  // namespace
 
+void CheckWeightCount(int64_t inputs, int64_t outputs) {
+  if (outputs <= kMaxMatrixElements / inputs) return;
+  throw ModuleError(
+      fmt::format("a layer from {} to {} values has more than 2^31 weights. Make it "
+                  "narrower, or use fewer features.",
+                  inputs, outputs));
+}
+
 LayerPtr NewLinear(int64_t inputs, int64_t outputs) {
+  CheckWeightCount(inputs, outputs);
   return std::make_shared<Linear>(inputs, outputs);
 }
 

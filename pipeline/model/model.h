@@ -15,7 +15,7 @@ namespace tessera {
 // One rank's share of a batch, in the device's memory. It may have no rows.
 struct ModelBatch {
   Matrix dense;   // It may have no columns.
-  Matrix pooled;  // The model's leading columns, and then the PooledFeatures.
+  Matrix pooled;  // The model's leading columns, and then the EmbeddedFeatures.
   // [sequences, Scope::max_rows]
   const int32_t* lengths = nullptr;
 

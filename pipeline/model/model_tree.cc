@@ -6,8 +6,14 @@
 #include <map>
 #include <utility>
 
+#include "pipeline/model/blocks/blocks.h"
 #include "pipeline/model/dlrm.h"
+#include "pipeline/model/exported/exported_module.h"
 #include "pipeline/model/feature_modules.h"
+#include "pipeline/model/graph/basic_blocks.h"
+#include "pipeline/model/graph/graph.h"
+#include "pipeline/model/graph/two_tower.h"
+#include "proto/job_schema.h"
 #include "proto/module_tree.pb.h"
 #include "proto/postproc_graph.h"
 #include "serializer/module_tree.h"
@@ -41,13 +47,18 @@ void CheckFeaturesFit(const Architecture& model, const Features& features) {
   std::vector<NamedModule> processors;
   for (size_t index = 0; index < tables.size(); ++index) {
     std::vector<std::string> columns;
+    std::map<std::string, int64_t> max_lengths;
     for (const auto& feature : groups[index]) {
       columns.push_back(feature->column());
+      if (feature->spec().embedding().pooling() == v1::EmbeddingSpec::NONE) {
+        max_lengths[feature->column()] = SequenceLengthOf(feature->spec());
+      }
       if (feature->processor()) processors.push_back({feature->column(), feature->processor()});
     }
     dense -= std::ssize(columns);
     const EmbeddingBagConfig& table = tables[index];
-    if (groups[index].front()->table() != table.name || columns != table.feature_names) {
+    if (groups[index].front()->table() != table.name || columns != table.feature_names ||
+        max_lengths != table.max_lengths) {
       throw ModuleError(fmt::format("its features are not those of table {:?}", table.name));
     }
   }
@@ -76,6 +87,9 @@ void SetTable(const EmbeddingBagConfig& table, v1::EmbeddingSpec& embedding) {
   embedding.set_dim(static_cast<int32_t>(table.dim));
   embedding.set_dtype(kDtypes[static_cast<size_t>(table.dtype)]);
   embedding.set_sharding(Spec::AUTO);
+  if (!table.keyed) return;
+  embedding.mutable_keyed()->set_admit_after(table.keyed->admit_after);
+  embedding.mutable_keyed()->set_evict(table.keyed->evict);
 }
 
 // A column may be read by several dense features, which are then told apart by their order.
@@ -111,7 +125,13 @@ ModuleRegistry NewModelRegistry() {
   RegisterSequential(registry);
   RegisterDotInteraction(registry);
   RegisterCrossNetwork(registry);
+  RegisterFmInteraction(registry);
   RegisterDlrm(registry);
+  RegisterBasicBlocks(registry);
+  RegisterBlockModules(registry);
+  RegisterGraph(registry);
+  RegisterTwoTower(registry);
+  RegisterExportedModules(registry);
   return registry;
 }
 

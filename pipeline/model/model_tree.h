@@ -52,7 +52,8 @@ class ModelTree : public Module {
 // Every type of module that a model may hold.
 const ModuleRegistry& ModelRegistry();
 
-// Expands a normalized job's `model`, `features` and `postproc`.
+// Expands a normalized job's `model`, `features` and `postproc`. It reads the file of an exported
+// module. Throws ModuleError, which is a ModelSpecError where a field is at fault.
 std::shared_ptr<const ModelTree> ModelTreeOf(const v1::JobSpec& job);
 
 v1::ModuleTree SerializeModel(const ModelTree& model);

@@ -27,14 +27,17 @@ int64_t Parameter::size() const {
 ParameterLayout::ParameterLayout(const Module& root, const DenseSharding& sharding) {
   std::vector<Entry> shardable;
   std::vector<Entry> replicated;
+  std::vector<Entry> untrained;
   std::vector<ParameterSpec> specs;
   for (KeyedTensor& keyed : TensorsOf(root)) {
     const auto* owner = dynamic_cast<const TrainedModule*>(keyed.owner);
     if (owner == nullptr) continue;
     if (keyed.index == 0) specs = owner->parameters();
     const ParameterSpec& spec = specs[keyed.index];
-    (spec.stays_replicated ? replicated : shardable)
-        .push_back({{keyed.tensor.name, std::move(keyed.aliases), spec.shape, spec.initializer},
+    std::vector<Entry>& trained = spec.stays_replicated ? replicated : shardable;
+    (spec.is_trained ? trained : untrained)
+        .push_back({{keyed.tensor.name, std::move(keyed.aliases), spec.shape, spec.initializer,
+                     spec.is_trained},
                     {owner, keyed.index},
                     {owner, spec.layer}});
   }
@@ -45,6 +48,10 @@ ParameterLayout::ParameterLayout(const Module& root, const DenseSharding& shardi
   }
   OpenUnit(/*is_sharded=*/false);
   for (const Entry& entry : replicated) {
+    Add(entry);
+  }
+  trained_size_ = units_.back().start + units_.back().size;
+  for (const Entry& entry : untrained) {
     Add(entry);
   }
   CloseUnit(1);

@@ -24,6 +24,7 @@ struct Parameter {
   std::vector<std::string> aliases;
   std::vector<int64_t> shape;
   Initializer initializer;
+  bool is_trained = true;
   int unit = 0;
   int index = 0;       // Among its unit's parameters.
   int64_t offset = 0;  // In its unit.
@@ -50,6 +51,8 @@ class ParameterLayout {
   bool is_sharded() const { return units_.size() > 1; }
   // How many elements each rank holds.
   int64_t held_size() const { return units_.back().start + units_.back().share; }
+  // How many of them come before the parameters that are not trained, which are the last.
+  int64_t trained_size() const { return trained_size_; }
   // 0 if nothing is sharded.
   int64_t largest_sharded_unit() const;
 
@@ -73,6 +76,7 @@ class ParameterLayout {
 
   std::vector<Parameter> list_;
   std::vector<ParameterUnit> units_;
+  int64_t trained_size_ = 0;
   // Indices into `list_`.
   std::map<std::string, size_t> by_name_;
   std::map<std::pair<const Module*, int>, size_t> by_owner_;

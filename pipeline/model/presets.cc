@@ -1,9 +1,13 @@
 // From a job to its tree.
 
+#include <string>
 #include <utility>
+#include <vector>
 
 #include "pipeline/model/dlrm.h"
+#include "pipeline/model/exported/exported_module.h"
 #include "pipeline/model/feature_modules.h"
+#include "pipeline/model/graph/graph_spec.h"
 #include "pipeline/model/model_tree.h"
 #include "proto/job_schema.h"
 
@@ -44,11 +48,16 @@ std::shared_ptr<const PooledEmbeddings> EmbeddingsOf(const JobSchema& schema,
   tables.reserve(schema.tables.size());
   for (const TableSchema& table : schema.tables) {
     tables.push_back({table.name, table.rows, table.dim, DtypeOf(table.dtype)});
+    if (!table.keyed) continue;
+    tables.back().keyed =
+        EmbeddingBagConfig::Keyed{table.keyed->admit_after(), table.keyed->evict()};
   }
   std::vector<NamedModule> processors;
   for (const SparseFeatureSchema& sparse : schema.sparse) {
     const FeatureModule& feature = *features[sparse.entry];
     tables[sparse.table].feature_names.push_back(feature.column());
+    if (sparse.max_length > 0)
+      tables[sparse.table].max_lengths[feature.column()] = sparse.max_length;
     if (feature.processor()) processors.push_back({feature.column(), feature.processor()});
   }
   return NewPooledEmbeddings(std::move(tables), std::move(processors));
@@ -67,15 +76,49 @@ DlrmShape ShapeOf(const JobSchema& schema, const v1::ModelSpec& model) {
   return shape;
 }
 
+std::vector<ModelHead> ModelHeadsOf(const JobSchema& schema) {
+  std::vector<ModelHead> heads;
+  for (const HeadSchema& head : schema.heads) {
+    const bool is_logistic = head.loss == v1::HeadSpec::LOGISTIC;
+    heads.push_back({head.name,
+                     is_logistic ? ModelHead::Loss::kLogistic : ModelHead::Loss::kSquaredError,
+                     head.weight});
+  }
+  return heads;
+}
+
+std::shared_ptr<const Architecture> ArchitectureOf(const v1::ModelSpec& model,
+                                                   const JobSchema& schema,
+                                                   const Features& features) {
+  const std::shared_ptr<const PooledEmbeddings> tables = EmbeddingsOf(schema, features);
+  std::vector<std::string> dense;
+  dense.reserve(schema.dense.size());
+  for (const v1::FeatureSpec& feature : schema.dense) {
+    dense.push_back(feature.columns(0));
+  }
+  switch (model.kind_case()) {
+    case v1::ModelSpec::kDeepfm:
+      return NewDeepFm(tables, {std::ssize(dense), model.deepfm().hidden(), model.deepfm().deep()});
+    case v1::ModelSpec::kTwoTower:
+      return TwoTowerOf(model, dense, tables);
+    case v1::ModelSpec::kGraph:
+      return GraphOf(model, dense, tables, ModelHeadsOf(schema));
+    case v1::ModelSpec::kExported:
+      return NewExportedArchitecture(model.exported().file(), tables, std::move(dense),
+                                     ModelHeadsOf(schema));
+    default:
+      return NewDlrm(tables, ShapeOf(schema, model));
+  }
+}
+
 }  // namespace
 
 std::shared_ptr<const ModelTree> ModelTreeOf(const v1::JobSpec& job) {
   const JobSchema schema = SchemaOf(job);
   const Features features = FeaturesOf(job);
-  return std::make_shared<ModelTree>(
-      NewDlrm(EmbeddingsOf(schema, features), ShapeOf(schema, job.model())),
-      std::make_shared<ModuleDict>(Numbered(features)),
-      std::make_shared<ModuleDict>(PostprocOf(job)));
+  return std::make_shared<ModelTree>(ArchitectureOf(job.model(), schema, features),
+                                     std::make_shared<ModuleDict>(Numbered(features)),
+                                     std::make_shared<ModuleDict>(PostprocOf(job)));
 }
 
 }  // namespace tessera

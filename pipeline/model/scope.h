@@ -36,10 +36,13 @@ struct Scope {
 // A matrix with a row for each sample, allocated once for the largest batch.
 class Activation {
  public:
+  // Rows start on cache lines, but a single column, such as the logits, is a plain array.
   Activation(const Scope& scope, int64_t columns)
+      : Activation(scope, columns, columns == 1 ? 1 : RoundUp(columns, 16)) {}
+
+  Activation(const Scope& scope, int64_t columns, int64_t stride)
       : columns_(columns),
-        // Rows start on cache lines, but a single column, such as the logits, is a plain array.
-        stride_(columns == 1 ? 1 : RoundUp(columns, 16)),
+        stride_(stride),
         memory_(scope.device, scope.max_rows * stride_ * sizeof(float)) {}
 
   Matrix Rows(int64_t rows) const { return {memory_.data<float>(), rows, columns_, stride_}; }

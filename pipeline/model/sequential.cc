@@ -6,6 +6,7 @@ namespace tessera {
 namespace {
 
 constexpr LayerEnclosure kMlp = {"MLP", "_mlp"};
+constexpr std::string_view kReluSequentialType = "ReluSequential";
 
 class BoundSequential : public Layer {
  public:
@@ -51,6 +52,14 @@ class Sequential : public LayerModule {
     return NewSequential(children.All<LayerModule>());
   }
 
+  SampleCost cost() const override {
+    SampleCost cost;
+    for (const LayerPtr& layer : layers_) {
+      cost += layer->cost();
+    }
+    return cost;
+  }
+
   std::unique_ptr<Layer> Bind(const Scope& scope, bool with_input_gradient) const override {
     return std::make_unique<BoundSequential>(scope, layers_, with_input_gradient);
   }
@@ -67,12 +76,14 @@ class Sequential : public LayerModule {
   std::vector<LayerPtr> layers_;
 };
 
+// It computes what `layer` does, whose parameters are those of its children.
 class Enclosed : public LayerModule {
  public:
-  Enclosed(const LayerEnclosure& enclosure, LayerPtr layer)
-      : LayerModule(enclosure.type, layer->inputs(), layer->outputs(),
-                    {{std::string(enclosure.child), layer}}),
+  Enclosed(std::string_view type, std::vector<NamedModule> children, LayerPtr layer)
+      : LayerModule(type, layer->inputs(), layer->outputs(), std::move(children)),
         layer_(std::move(layer)) {}
+
+  SampleCost cost() const override { return layer_->cost(); }
 
   std::unique_ptr<Layer> Bind(const Scope& scope, bool with_input_gradient) const override {
     return layer_->Bind(scope, with_input_gradient);
@@ -98,6 +109,17 @@ LayerPtr NewSequential(const std::vector<LayerPtr>& layers) {
   return std::make_shared<Sequential>(layers);
 }
 
+LayerPtr NewReluSequential(const std::vector<LayerPtr>& linears) {
+  std::vector<NamedModule> children;
+  std::vector<LayerPtr> perceptrons;
+  for (const LayerPtr& linear : linears) {
+    children.push_back({std::to_string(2 * perceptrons.size()), linear});
+    perceptrons.push_back(NewPerceptron(linear));
+  }
+  return std::make_shared<Enclosed>(kReluSequentialType, std::move(children),
+                                    NewSequential(perceptrons));
+}
+
 LayerPtr NewMlp(int64_t inputs, std::span<const int64_t> widths) {
   std::vector<LayerPtr> layers;
   for (const int64_t width : widths) {
@@ -107,8 +129,15 @@ LayerPtr NewMlp(int64_t inputs, std::span<const int64_t> widths) {
   return kMlp.Around(NewSequential(layers));
 }
 
-LayerPtr LayerEnclosure::Around(LayerPtr layer) const {
-  return std::make_shared<Enclosed>(*this, std::move(layer));
+LayerPtr NewLinearEndedMlp(int64_t inputs, std::span<const int64_t> widths) {
+  const std::span hidden = widths.first(widths.size() - 1);
+  if (hidden.empty()) return NewLinear(inputs, widths.back());
+  return NewSequential({NewMlp(inputs, hidden), NewLinear(hidden.back(), widths.back())});
+}
+
+LayerPtr LayerEnclosure::Around(const LayerPtr& layer) const {
+  return std::make_shared<Enclosed>(type, std::vector<NamedModule>{{std::string(child), layer}},
+                                    layer);
 }
 
 void LayerEnclosure::Register(ModuleRegistry& registry) const {
@@ -121,6 +150,10 @@ void LayerEnclosure::Register(ModuleRegistry& registry) const {
 void RegisterSequential(ModuleRegistry& registry) {
   registry.Add<Sequential>();
   kMlp.Register(registry);
+  const auto rebuild = [](const ModuleConfig& /*config*/, const ModuleChildren& children) {
+    return NewReluSequential(children.All<LayerModule>());
+  };
+  registry.Add(kReluSequentialType, {.rebuild = rebuild});
 }
 
 }  // namespace tessera

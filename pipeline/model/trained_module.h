@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -14,6 +16,8 @@ struct Initializer {
 
   Kind kind = Kind::kUniform;
   double scale = 0;  // The bound, the standard deviation, or the value.
+  // If set, it gives the flattened values from `first` on, and the rest is ignored.
+  std::function<void(int64_t first, std::span<float> values)> read;
 };
 
 struct ParameterSpec {
@@ -24,6 +28,8 @@ struct ParameterSpec {
   int layer = 0;
   // For one that is read outside the dense passes.
   bool stays_replicated = false;
+  // If not, no optimizer touches it: it is a buffer, or frozen. It then stays replicated.
+  bool is_trained = true;
 };
 
 // A module with dense parameters of its own.
