@@ -5,18 +5,6 @@
 #include "pipeline/embedding/positions.h"
 
 namespace tessera {
-namespace {
-
-// A binary search without branches on the id, which would be mispredicted half of the time.
-const RowBand& BandOf(const std::vector<RowBand>& bands, int64_t id) {
-  const RowBand* first = bands.data();
-  for (size_t left = bands.size(); left > 1; left -= left / 2) {
-    first += (first[left / 2 - 1].row_end <= id) * (left / 2);
-  }
-  return *first;
-}
-
-}  // namespace
 
 OutgoingIds::OutgoingIds(Device& device, const Route& route)
     : route_(route),
@@ -29,7 +17,11 @@ OutgoingIds::OutgoingIds(Device& device, const Route& route)
       bags_(route.tiling.features.size()),
       selected_(route.tiling.features.size()) {
   for (int32_t slot = 0; slot < std::ssize(route.slots); ++slot) {
+    if (route.slots[slot].is_sequence()) continue;
     slots_of_feature_[route.slots[slot].feature].push_back(slot);
+  }
+  for (const SequenceTable& table : route.sequence_tables) {
+    distinct_ids_.emplace_back(route, table);
   }
 }
 
@@ -45,8 +37,12 @@ void OutgoingIds::Pack(const KeyedJagged& features,
     KeepHeaviest(features[feature], parameters[index], top_k, selected_[feature]);
     bags_[feature] = &selected_[feature];
   }
+  for (DistinctIds& table : distinct_ids_) {
+    table.Find(features);
+  }
   Count();
   PlaceSlots(features.batch_size());
+  WriteDistinctIds();
   for (int32_t feature = 0; feature < std::ssize(slots_of_feature_); ++feature) {
     if (slots_of_feature_[feature].empty()) continue;
     const Jagged& bags = *bags_[feature];
@@ -69,11 +65,15 @@ std::span<const int64_t> OutgoingIds::CountsFor(int owner) const {
 void OutgoingIds::Count() {
   for (size_t index = 0; index < counts_.size(); ++index) {
     const Slot& slot = route_.slots[index];
-    counts_[index] = slot.has_all_rows ? std::ssize(bags_[slot.feature]->values) : 0;
+    if (slot.is_sequence()) {
+      counts_[index] = distinct_ids_[slot.sequence_table].RangeOf(slot.tile).count;
+    } else {
+      counts_[index] = slot.has_all_rows ? std::ssize(bags_[slot.feature]->values) : 0;
+    }
   }
   for (size_t feature = 0; feature < route_.row_bands.size(); ++feature) {
     const std::vector<RowBand>& bands = route_.row_bands[feature];
-    if (bands.empty()) continue;
+    if (bands.empty() || slots_of_feature_[feature].empty()) continue;
     for (const int64_t id : bags_[feature]->values) {
       for (const int32_t slot : BandOf(bands, id).slots) {
         ++counts_[slot];
@@ -141,6 +141,17 @@ void OutgoingIds::SplitByRow(int32_t feature, const Jagged& bags, const float* w
     for (const int32_t slot : slots_of_feature_[feature]) {
       if (!route_.slots[slot].has_all_rows) places_[slot].offsets[boundary] = written_[slot];
     }
+  }
+}
+
+void OutgoingIds::WriteDistinctIds() {
+  for (size_t index = 0; index < places_.size(); ++index) {
+    const Slot& slot = route_.slots[index];
+    if (!slot.is_sequence()) continue;
+    const DistinctIds& table = distinct_ids_[slot.sequence_table];
+    const auto [first, count] = table.RangeOf(slot.tile);
+    std::ranges::transform(table.ids().subspan(first, count), places_[index].ids,
+                           [&](int64_t id) { return id - slot.tile.row_begin; });
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "pipeline/data/keyed_jagged.h"
 #include "pipeline/device/buffer.h"
+#include "pipeline/embedding/distinct_ids.h"
 #include "pipeline/embedding/id_message.h"
 #include "pipeline/embedding/route.h"
 
@@ -17,11 +18,16 @@ class OutgoingIds {
   OutgoingIds(Device& device, const Route& route);
 
   // On the host. `features` has the tiling's features, and only ids that are rows of their tables.
+  // In a sequence, an id below 0 stands for a vector of zeros.
   // Only top_k needs `parameters`: the host's copy of each of Route::learned_features' parameters.
   void Pack(const KeyedJagged& features, std::span<const std::span<const float>> parameters);
 
   // How many ids each of Route::SlotsOf(owner) has. The owner needs this before the exchange.
   std::span<const int64_t> CountsFor(int owner) const;
+  // The same for all of Route::slots.
+  std::span<const int64_t> counts() const { return counts_; }
+  // One for each of Route::sequence_tables.
+  std::span<const DistinctIds> distinct_ids() const { return distinct_ids_; }
 
   // The peers' messages in rank order, and after them this rank's message to itself.
   StagedBuffer& messages() { return messages_; }
@@ -34,9 +40,11 @@ class OutgoingIds {
   void PlaceSlots(int64_t bags);
   const float* WeightsOf(int32_t feature, const Jagged& bags);
   void SplitByRow(int32_t feature, const Jagged& bags, const float* weights);
+  void WriteDistinctIds();
 
   const Route& route_;
-  std::vector<std::vector<int32_t>> slots_of_feature_;
+  std::vector<std::vector<int32_t>> slots_of_feature_;  // None for a sequence.
+  std::vector<DistinctIds> distinct_ids_;
   StagedBuffer messages_;
   std::vector<int64_t> message_bytes_;
   int64_t own_message_offset_ = 0;

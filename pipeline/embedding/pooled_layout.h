@@ -14,15 +14,22 @@ namespace tessera {
 //   the matrix that the model reads, with a row for each of this rank's samples
 //   `served`: what this rank pools for each peer
 //   `returned`: what each peer pools for this rank
-//   what this rank pools for itself, where that is only a part of the sum
+//   what this rank pools for itself, where that is not yet what the model reads
 //
-// Outside the matrix, each slot's sums are one dense block. Offsets count floats.
+// Outside the matrix, each slot's sums are one dense block, with a row for each sample or, of
+// sequences, for each distinct id. Offsets count floats.
 class PooledLayout {
  public:
   explicit PooledLayout(const Route& route);
 
-  // `batch_sizes` has one entry for each rank. No part ends later because a size is smaller.
-  void Arrange(std::span<const int64_t> batch_sizes);
+  // `batch_sizes` and `received_counts` have an entry for each rank: how many ids each of
+  // Route::SlotsServing(rank) has. `sent_counts` has that for all of Route::slots.
+  void Arrange(std::span<const int64_t> batch_sizes,
+               std::span<const std::span<const int64_t>> received_counts,
+               std::span<const int64_t> sent_counts);
+
+  // No size() is larger while no rank has more than `max_batch_size` samples.
+  int64_t LargestSize(int64_t max_batch_size) const;
 
   // Where this rank pools one of Route::SlotsServing(source).
   Block Served(int source, int32_t slot) const;
@@ -38,7 +45,7 @@ class PooledLayout {
   std::span<const int64_t> returned_bytes() const { return returned_bytes_; }
 
  private:
-  int64_t AddBlock(int32_t slot, int64_t rows);
+  int64_t AddBlock(int32_t slot, int64_t samples, int64_t id_count);
 
   const Route& route_;
   int64_t matrix_stride_;

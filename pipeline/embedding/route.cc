@@ -52,18 +52,36 @@ std::vector<std::vector<LocalTile>> TilesByOwner(const Tiling& tiling, int rank)
   return tiles;
 }
 
-void AddSlots(Route& route, const std::vector<int64_t>& feature_columns) {
+// For each table, the slots that each of its tiles has, as far as they depend on the features.
+std::vector<std::vector<Slot>> AddFeatures(Route& route) {
   const Tiling& tiling = route.tiling;
-  std::vector<std::vector<int32_t>> features_of_table(tiling.tables.size());
-  std::vector<int32_t> processors(tiling.features.size(), -1);
-  for (int32_t feature = 0; feature < std::ssize(tiling.features); ++feature) {
-    const int32_t table = tiling.features[feature].table;
-    if (tiling.tables[table].timing != route.timing) continue;
-    features_of_table[table].push_back(feature);
-    if (!tiling.features[feature].learned) continue;
-    processors[feature] = std::ssize(route.learned_features);
-    route.learned_features.push_back(feature);
+  std::vector<std::vector<Slot>> slots_of_table(tiling.tables.size());
+  for (int32_t index = 0; index < std::ssize(tiling.features); ++index) {
+    const PooledFeature& feature = tiling.features[index];
+    if (tiling.tables[feature.table].timing != route.timing) continue;
+    std::vector<Slot>& slots = slots_of_table[feature.table];
+    if (!feature.is_sequence()) {
+      slots.push_back({.feature = index, .is_weighted = feature.pooling != Pooling::kSum});
+      if (!feature.learned) continue;
+      slots.back().processor = std::ssize(route.learned_features);
+      route.learned_features.push_back(index);
+      continue;
+    }
+    auto shared = std::ranges::find_if(slots, &Slot::is_sequence);
+    if (shared == slots.end()) {
+      shared = slots.insert(shared, {.feature = index});
+      shared->sequence_table = std::ssize(route.sequence_tables);
+      route.sequence_tables.push_back({.table = feature.table});
+    }
+    SequenceTable& table = route.sequence_tables[shared->sequence_table];
+    table.features.push_back(index);
+    table.positions += feature.max_length;
   }
+  return slots_of_table;
+}
+
+void AddSlots(Route& route, const std::vector<std::vector<Slot>>& slots_of_table) {
+  const Tiling& tiling = route.tiling;
   const std::vector<std::vector<LocalTile>> tiles = TilesByOwner(tiling, route.rank);
   route.local_tiles = tiles[route.rank];
   for (int owner = 0; owner < tiling.world_size; ++owner) {
@@ -72,16 +90,13 @@ void AddSlots(Route& route, const std::vector<int64_t>& feature_columns) {
     if (is_own) route.first_replicated_slot = route.first_slot.back();
     for (int32_t index = 0; index < std::ssize(tiles[owner]); ++index) {
       const auto& [table, tile] = tiles[owner][index];
-      const bool has_all_rows = tile.rows() == tiling.tables[table].rows;
-      for (const int32_t feature : features_of_table[table]) {
-        route.slots.push_back({.feature = feature,
-                               .tile = tile,
-                               .local_tile = is_own ? index : -1,
-                               .column = feature_columns[feature] + tile.column_begin,
-                               .processor = processors[feature],
-                               .has_all_rows = has_all_rows,
-                               .is_weighted = tiling.features[feature].pooling != Pooling::kSum,
-                               .is_direct = is_own && has_all_rows});
+      for (Slot slot : slots_of_table[table]) {
+        slot.tile = tile;
+        slot.local_tile = is_own ? index : -1;
+        slot.column = route.feature_columns[slot.feature] + tile.column_begin;
+        slot.has_all_rows = tile.rows() == tiling.tables[table].rows;
+        slot.is_direct = is_own && slot.has_all_rows && !slot.is_sequence();
+        route.slots.push_back(slot);
       }
       if (is_own && !tiling.tables[table].replicated) {
         route.first_replicated_slot = std::ssize(route.slots);
@@ -93,11 +108,11 @@ void AddSlots(Route& route, const std::vector<int64_t>& feature_columns) {
 
 void AddBands(Route& route) {
   std::vector<std::vector<int32_t>> partial_slots(route.tiling.features.size());
-  std::vector<int32_t> indirect_slots;
+  std::vector<int32_t> gathered_slots;
   for (int32_t index = 0; index < std::ssize(route.slots); ++index) {
     const Slot& slot = route.slots[index];
     if (!slot.has_all_rows) partial_slots[slot.feature].push_back(index);
-    if (!slot.is_direct) indirect_slots.push_back(index);
+    if (slot.is_gathered()) gathered_slots.push_back(index);
   }
 
   const auto rows_of = [&](int32_t index) {
@@ -114,7 +129,7 @@ void AddBands(Route& route) {
     const Slot& slot = route.slots[index];
     return std::pair(slot.column, slot.column + slot.tile.width());
   };
-  for (Band& band : CutIntoBands(indirect_slots, columns_of)) {
+  for (Band& band : CutIntoBands(gathered_slots, columns_of)) {
     route.column_bands.push_back({band.begin, band.end - band.begin, std::move(band.slots)});
   }
 }
@@ -126,12 +141,11 @@ Route::Route(Tiling whole_tiling, int own_rank, int64_t leading_columns, Timing 
       rank(own_rank),
       timing(own_timing),
       pooled_columns(leading_columns) {
-  std::vector<int64_t> feature_columns;
   for (const PooledFeature& feature : tiling.features) {
     feature_columns.push_back(pooled_columns);
-    pooled_columns += tiling.tables[feature.table].dim;
+    pooled_columns += tiling.WidthOf(feature);
   }
-  AddSlots(*this, feature_columns);
+  AddSlots(*this, AddFeatures(*this));
   AddBands(*this);
 }
 

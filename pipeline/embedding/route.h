@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <ranges>
 #include <vector>
@@ -9,18 +10,30 @@
 namespace tessera {
 
 // One feature's use of one tile. The feature's ids in the tile's rows go to its owner, who returns
-// their sums.
+// their sums. All sequences in a table share one slot, in which each distinct id is a bag of one.
 struct Slot {
-  int32_t feature = 0;
+  int32_t feature = 0;  // Of sequences, the first.
   Tile tile;
-  int32_t local_tile = -1;  // Index into Route::local_tiles, where this rank owns the tile.
-  int64_t column = 0;       // Where the tile's columns lie among the pooled columns.
-  int32_t processor = -1;   // Index into Route::learned_features, if the feature is one.
+  int32_t local_tile = -1;      // Index into Route::local_tiles, where this rank owns the tile.
+  int64_t column = 0;           // Where the tile's columns lie among the pooled columns.
+  int32_t processor = -1;       // Index into Route::learned_features, if the feature is one.
+  int32_t sequence_table = -1;  // Index into Route::sequence_tables, if it serves sequences.
   bool has_all_rows = false;
   // Whether ids carry weights. A mean is the sum with weights 1 / (length of the whole bag).
   bool is_weighted = false;
   // Whether this rank pools the final values, so that they need no buffer of their own.
   bool is_direct = false;
+
+  bool is_sequence() const { return sequence_table >= 0; }
+  // Whether what it returns is added up into the matrix.
+  bool is_gathered() const { return !is_direct && !is_sequence(); }
+};
+
+// The sequence features that share a table.
+struct SequenceTable {
+  int32_t table = 0;
+  std::vector<int32_t> features;
+  int64_t positions = 0;  // The sum of their `max_length`.
 };
 
 struct LocalTile {
@@ -33,6 +46,15 @@ struct RowBand {
   int64_t row_end = 0;
   std::vector<int32_t> slots;
 };
+
+// A binary search without branches on the id, which would be mispredicted half of the time.
+inline const RowBand& BandOf(const std::vector<RowBand>& bands, int64_t id) {
+  const RowBand* first = bands.data();
+  for (size_t left = bands.size(); left > 1; left -= left / 2) {
+    first += (first[left / 2 - 1].row_end <= id) * (left / 2);
+  }
+  return *first;
+}
 
 // Pooled columns that are the sum of the same slots.
 struct ColumnBand {
@@ -62,15 +84,17 @@ struct Route {
   int rank;
   Timing timing;
   int64_t pooled_columns = 0;
+  std::vector<int64_t> feature_columns;  // Where each begins among them.
   // Of all timings. None is empty, and replicated ones come last.
   std::vector<LocalTile> local_tiles;
   std::vector<int32_t> learned_features;
+  std::vector<SequenceTable> sequence_tables;
   std::vector<Slot> slots;          // By owner, then tile, then feature.
   std::vector<int32_t> first_slot;  // [world size + 1]
   int32_t first_replicated_slot = 0;
   // For each feature, in row order, over the slots that have only some of its table's rows.
   std::vector<std::vector<RowBand>> row_bands;
-  // The timing's pooled columns that no direct slot fills.
+  // The timing's pooled columns that gathered slots fill.
   std::vector<ColumnBand> column_bands;
 };
 

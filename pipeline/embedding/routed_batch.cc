@@ -1,6 +1,7 @@
 #include "pipeline/embedding/routed_batch.h"
 
 #include <algorithm>
+#include <numeric>
 #include <stdexcept>
 #include <string>
 
@@ -15,7 +16,7 @@ RoutedBatch::Sections::Sections(const Route& route) {
   for (const ColumnBand& band : route.column_bands) {
     gather_source_count += std::ssize(band.slots);
   }
-  scatter_count = std::ranges::count(route.slots, false, &Slot::is_direct);
+  scatter_count = std::ranges::count_if(route.slots, &Slot::is_gathered);
   segments = layout.Add<Segment>(segment_count);
   gather_sums = layout.Add<BlockSum>(std::ssize(route.column_bands));
   gather_sources = layout.Add<Block>(gather_source_count);
@@ -37,6 +38,7 @@ RoutedBatch::RoutedBatch(Device& device, const Route& route, const LocalTables& 
       processors_(processors),
       learned_weights_(device),
       processor_workspace_(device),
+      bags_of_one_(device),
       received_bytes_(route.tiling.world_size),
       unread_(route.tiling.world_size) {
   lookup_ = {tables.tiles(),
@@ -45,6 +47,7 @@ RoutedBatch::RoutedBatch(Device& device, const Route& route, const LocalTables& 
              descriptors_.mirrored<Block>(sections_.gather_sources, sections_.gather_source_count)};
   scatter_ = {descriptors_.mirrored<BlockSum>(sections_.scatter_sums, sections_.scatter_count),
               descriptors_.mirrored<Block>(sections_.scatter_sources, sections_.scatter_count)};
+  if (!route.sequence_tables.empty()) sequences_.emplace(device, route);
 }
 
 void RoutedBatch::Describe(std::span<const int64_t> batch_sizes,
@@ -52,7 +55,11 @@ void RoutedBatch::Describe(std::span<const int64_t> batch_sizes,
   // Workspaces are sized for the calling thread's GPU, and this may be a new loader's thread.
   device_.BindThread();
   size_ = batch_sizes[route_.rank];
-  layout_.Arrange(batch_sizes);
+  layout_.Arrange(batch_sizes, counts, outgoing_.counts());
+  if (sequences_) {
+    sequences_->Describe(outgoing_.distinct_ids(), layout_, size_);
+    CountUpToMostIds(counts);
+  }
   PlaceMessages(batch_sizes, counts);
   DescribeSegments(batch_sizes, counts);
   if (processors_.size > 0) PlaceLearnedWeights();
@@ -64,6 +71,9 @@ void RoutedBatch::Describe(std::span<const int64_t> batch_sizes,
 void RoutedBatch::Upload(StreamHandle stream) {
   outgoing_.messages().Upload(stream);
   descriptors_.Upload(stream);
+  if (!sequences_) return;
+  bags_of_one_.Upload(stream);
+  sequences_->Upload(stream);
 }
 
 void RoutedBatch::Exchange(Communicator& group, StreamHandle stream) {
@@ -73,6 +83,7 @@ void RoutedBatch::Exchange(Communicator& group, StreamHandle stream) {
 
 void RoutedBatch::Sort(StreamHandle stream) {
   kernels_.SortIds(lookup_, workspace(), stream);
+  if (sequences_) sequences_->Sort(stream);
 }
 
 void RoutedBatch::PlaceMessages(std::span<const int64_t> batch_sizes,
@@ -97,6 +108,19 @@ void RoutedBatch::PlaceMessages(std::span<const int64_t> batch_sizes,
   unread_[route_.rank] = outgoing_.own_message_on_device();
 }
 
+void RoutedBatch::CountUpToMostIds(std::span<const std::span<const int64_t>> counts) {
+  int64_t most = 0;
+  for (int source = 0; source < route_.tiling.world_size; ++source) {
+    for (const int32_t slot : route_.SlotsServing(source)) {
+      if (!route_.slots[slot].is_sequence()) continue;
+      most = std::max(most, counts[source][slot - route_.first_slot[route_.rank]]);
+    }
+  }
+  bags_of_one_.Resize((most + 1) * sizeof(int64_t));
+  auto* offsets = bags_of_one_.host<int64_t>();
+  std::iota(offsets, offsets + most + 1, int64_t{0});
+}
+
 void RoutedBatch::DescribeSegments(std::span<const int64_t> batch_sizes,
                                    std::span<const std::span<const int64_t>> counts) {
   auto* segment = descriptors_.host<Segment>(sections_.segments);
@@ -106,9 +130,10 @@ void RoutedBatch::DescribeSegments(std::span<const int64_t> batch_sizes,
     const Slot& slot = route_.slots[index];
     for (int source = 0; source < route_.tiling.world_size; ++source) {
       if (source != route_.rank && index >= route_.first_replicated_slot) continue;
-      const int64_t bags = batch_sizes[source];
       const int64_t id_count = counts[source][index - route_.first_slot[route_.rank]];
-      const SlotBags place = SlotBagsAt(unread_[source], slot, bags, id_count);
+      const int64_t bags = slot.is_sequence() ? id_count : batch_sizes[source];
+      SlotBags place = SlotBagsAt(unread_[source], slot, bags, id_count);
+      if (slot.is_sequence()) place.offsets = bags_of_one_.device<int64_t>();
       unread_[source] += SlotBytes(slot, bags, id_count);
       const Block pooled = layout_.Served(source, index);
       *segment++ = {.offsets = place.offsets,
@@ -171,7 +196,7 @@ void RoutedBatch::DescribeScatter() {
   int32_t count = 0;
   for (int32_t index = 0; index < std::ssize(route_.slots); ++index) {
     const Slot& slot = route_.slots[index];
-    if (slot.is_direct) continue;
+    if (!slot.is_gathered()) continue;
     sums[count] = {.target = layout_.Returned(index),
                    .first_source = count,
                    .source_count = 1,

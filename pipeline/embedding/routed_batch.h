@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -10,6 +11,7 @@
 #include "pipeline/embedding/local_tables.h"
 #include "pipeline/embedding/outgoing_ids.h"
 #include "pipeline/embedding/pooled_layout.h"
+#include "pipeline/embedding/sequence_expansion.h"
 
 namespace tessera {
 
@@ -56,6 +58,8 @@ class RoutedBatch {
   const BlockSums& gather() const { return gather_; }
   // The transpose: copies the matrix's gradients to where the returned sums were.
   const BlockSums& scatter() const { return scatter_; }
+  // If the route has sequences.
+  const std::optional<SequenceExpansion>& sequences() const { return sequences_; }
 
  private:
   // Offsets into `descriptors_`, which depend on the route alone.
@@ -75,6 +79,7 @@ class RoutedBatch {
 
   void PlaceMessages(std::span<const int64_t> batch_sizes,
                      std::span<const std::span<const int64_t>> counts);
+  void CountUpToMostIds(std::span<const std::span<const int64_t>> counts);
   void DescribeSegments(std::span<const int64_t> batch_sizes,
                         std::span<const std::span<const int64_t>> counts);
   void PlaceLearnedWeights();
@@ -93,6 +98,8 @@ class RoutedBatch {
   Mirrored<Processor> processors_;
   Buffer learned_weights_;
   Buffer processor_workspace_;
+  std::optional<SequenceExpansion> sequences_;
+  StagedBuffer bags_of_one_;  // 0, 1, 2, ...: the offsets of every slot of sequences.
   std::vector<int64_t> received_bytes_;
   std::vector<std::byte*> unread_;  // For each source, its next slot in device memory.
   int64_t size_ = 0;

@@ -8,9 +8,7 @@ namespace {
 size_t LargestBytes(std::span<const Route> routes, int64_t max_batch_size) {
   int64_t floats = 0;
   for (const Route& route : routes) {
-    PooledLayout layout(route);
-    layout.Arrange(std::vector<int64_t>(route.tiling.world_size, max_batch_size));
-    floats = std::max(floats, layout.size());
+    floats = std::max(floats, PooledLayout(route).LargestSize(max_batch_size));
   }
   return floats * sizeof(float);
 }
@@ -47,6 +45,7 @@ void ShardedEmbeddings::Forward(const RoutedBatch& batch, int copy, Communicator
   kernels_.Pool(batch.lookup(), pooled, stream);
   group.AllToAll(Served(batch.layout(), pooled), Returned(batch.layout(), pooled), stream);
   kernels_.SumBlocks(batch.gather().sums, batch.gather().sources, batch.size(), pooled, stream);
+  if (batch.sequences()) batch.sequences()->Expand(pooled, stream);
 }
 
 void ShardedEmbeddings::ReturnGradients(const RoutedBatch& batch, Communicator& group,
@@ -54,15 +53,16 @@ void ShardedEmbeddings::ReturnGradients(const RoutedBatch& batch, Communicator& 
   auto* gradients = gradients_.data<float>();
   kernels_.SumBlocks(batch.scatter().sums, batch.scatter().sources, batch.size(), gradients,
                      stream);
+  if (batch.sequences()) batch.sequences()->SumGradients(gradients, stream);
   group.AllToAll(Returned(batch.layout(), gradients), Served(batch.layout(), gradients), stream);
   if (batch.processors().size == 0) return;
   kernels_.ProcessorsBackward(batch.lookup(), batch.processors(), gradients,
                               batch.processor_workspace(), stream);
 }
 
-void ShardedEmbeddings::Update(const RoutedBatch& batch, const OptimizerStep& step,
+void ShardedEmbeddings::Update(const RoutedBatch& batch, OptimizerSteps steps,
                                StreamHandle stream) {
-  kernels_.UpdateRows(batch.lookup(), batch.workspace(), gradients_.data<float>(), step, stream);
+  kernels_.UpdateRows(batch.lookup(), batch.workspace(), gradients_.data<float>(), steps, stream);
 }
 
 }  // namespace tessera

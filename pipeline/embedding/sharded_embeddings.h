@@ -10,8 +10,8 @@
 
 namespace tessera {
 
-// The pooled lookup over the ranks of a replica, and its backward pass. Every rank makes the same
-// calls in the same order.
+// The lookup over the ranks of a replica, and its backward pass. Every rank makes the same calls in
+// the same order.
 //
 // The routes fill different columns of one matrix, and take turns with the room behind it. So one
 // route's Forward ends before another's begins in the same copy, and its Update comes before
@@ -33,7 +33,7 @@ class ShardedEmbeddings {
   void ReturnGradients(const RoutedBatch& batch, Communicator& group, StreamHandle stream);
   // Once the batch's ids have been sorted, updates the rows that it touched. Replicated tiles only
   // gather their gradients, which the caller sums over all ranks and applies.
-  void Update(const RoutedBatch& batch, const OptimizerStep& step, StreamHandle stream);
+  void Update(const RoutedBatch& batch, OptimizerSteps steps, StreamHandle stream);
 
  private:
   Matrix MatrixIn(const Buffer& buffer, int64_t rows) const {

@@ -41,9 +41,10 @@ struct TiledTable {
   bool replicated = false;
   std::vector<Tile> tiles;
   Timing timing = Timing::kAhead;
+  TableOptimizer optimizer;
 };
 
-enum class Pooling { kSum, kWeightedSum, kMean };
+enum class Pooling { kSum, kWeightedSum, kMean, kNone };
 
 // A trained function that weighs a feature's ids. Its input, an id's position or age, travels in
 // the place of a weight, and the tile's owner applies it, since every rank has the parameters.
@@ -58,6 +59,11 @@ struct PooledFeature {
   int32_t table = 0;
   Pooling pooling = Pooling::kSum;
   std::optional<LearnedWeights> learned;  // Only with kWeightedSum.
+  // With kNone it is a sequence. Its columns hold the vectors of its first so many ids, in order,
+  // and then zeros.
+  int32_t max_length = 0;
+
+  bool is_sequence() const { return pooling == Pooling::kNone; }
 };
 
 // One copy of the tables, the same on every rank. Its ranks are the places within a replica.
@@ -65,6 +71,11 @@ struct Tiling {
   int world_size = 1;
   std::vector<TiledTable> tables;
   std::vector<PooledFeature> features;  // In the order of a batch's keys and of the pooled columns.
+
+  // How many of the pooled columns it takes.
+  int64_t WidthOf(const PooledFeature& feature) const {
+    return int64_t{tables[feature.table].dim} * (feature.is_sequence() ? feature.max_length : 1);
+  }
 };
 
 }  // namespace tessera
