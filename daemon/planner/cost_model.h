@@ -28,7 +28,8 @@ Charge<StepTime> TimeOfTile(const Workload& job, const ReplicaGrid& grid, const 
 // For every rank, if each has a whole copy.
 StepTime TimeOfCopy(const Workload& job, const ReplicaGrid& grid, const TableLoad& table);
 
-// What every rank spends whatever its tiles: the dense model, and the collectives' latency.
+// What every rank spends whatever its tiles: the dense model, the sequences' expansion, and the
+// collectives' latency.
 StepTime FixedTime(const Workload& job, const ReplicaGrid& grid, bool has_copies);
 
 }  // namespace tessera

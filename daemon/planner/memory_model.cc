@@ -31,6 +31,9 @@ constexpr double kCheckpointBufferBytes = 64 * kMebibyte;
 // What Gloo gathers and scatters sharded dense units through.
 constexpr double kUnitRoundBytes = 4 * kMebibyte;
 constexpr double kSyncPortionBytes = 32 * kMebibyte;
+// A bin of the AUC, of which rank 0 merges all ranks', or a sample that waits for its group.
+constexpr double kScoreBytes = 24;
+constexpr double kMostAucBins = 2 << 20;
 
 double RankBatchSize(const Workload& job, const ReplicaGrid& grid) {
   return std::ceil(static_cast<double>(job.batch_size) / grid.world_size());
@@ -48,9 +51,21 @@ double PooledBuffers(const Workload& job) {
   return job.is_semi_sync ? 3 : 2;
 }
 
-void AddWeights(const Workload& job, bool gpus, const TileLoad& tile, RankBytes& bytes) {
+// Of the sort of one id.
+double WorkspaceBytes(bool gpus, int32_t width) {
+  return gpus ? 80 + width / 4.0 : 32;
+}
+
+// The pooled buffers have room for the rows of one rank's sequences even if no id repeats. On CPUs
+// only what is used takes memory.
+double SequenceRowBytes(bool gpus, const TileLoad& tile, double samples) {
+  const double most = std::min<double>(tile.rows(), samples * tile.table.positions);
+  return kFloatBytes * tile.width() * (gpus ? most : tile.DistinctIds(samples));
+}
+
+void AddWeights(bool gpus, const TileLoad& tile, RankBytes& bytes) {
   bytes.in(gpus)[kTables] += tile.table.weight_bytes * tile.width() * tile.rows();
-  bytes.in(gpus)[kOptimizerState] += job.StateBytes(tile.width()) * tile.rows();
+  bytes.in(gpus)[kOptimizerState] += tile.table.StateBytes(tile.width()) * tile.rows();
   // A bit for each row tells whether it has changed since the last checkpoint.
   bytes.in(gpus)[kProcess] += tile.rows() / 8.0;
 }
@@ -60,33 +75,52 @@ double DenseModelBytes(const Workload& job, const ReplicaGrid& grid) {
   const StateWidths state = StateWidthsOf(job.dense_optimizer, 1);
   const double held = kFloatBytes * (2 + job.stashes_gradients + state.first + state.second);
   const double operand = dense.is_bf16 ? kHalfBytes : 0;
-  if (!dense.is_sharded || grid.world_size() == 1) return (held + operand) * dense.parameters;
+  const double copy = dense.has_working_copy ? 2 * kFloatBytes * dense.parameters : 0;
+  if (!dense.is_sharded || dense.units.empty() || grid.world_size() == 1) {
+    return (held + operand) * dense.parameters + copy;
+  }
 
   // One unit's weights and gradients are whole.
   const double largest = std::ranges::max(dense.units);
   const double rounds =
       grid.hardware().gpus ? 0 : std::min(kUnitRoundBytes, 2 * kFloatBytes * largest);
-  return held * dense.parameters / grid.world_size() + (2 * kFloatBytes + operand) * largest +
-         rounds;
+  const double share = (dense.parameters - dense.never_sharded) / grid.world_size();
+  return held * (share + dense.never_sharded) + (2 * kFloatBytes + operand) * largest + rounds +
+         copy;
 }
 
 // For a rank that sends the tile so many samples.
 void AddOutgoing(const Workload& job, bool gpus, const TileLoad& tile, double samples,
                  RankBytes& bytes) {
-  const double messages = BatchesInFlight(job, gpus) * samples * tile.MessageBytes();
-  bytes.host[kBatches] += messages * (gpus ? kGpuSlack : 1) + kSlotBytes * tile.table.features;
+  const double messages = BatchesInFlight(job, gpus) * tile.MessageBytes(samples);
+  bytes.host[kBatches] += messages * (gpus ? kGpuSlack : 1) + kSlotBytes * tile.table.slots();
   if (gpus) bytes.gpu[kBatches] += messages * kGpuSlack;
 }
 
 // For a rank that serves the tile to so many ranks, itself among them.
 void AddIncoming(const Workload& job, bool gpus, const TileLoad& tile, double samples, int sources,
                  RankBytes& bytes) {
-  const double ids = sources * samples * tile.table.ids * tile.IdShare();
-  const double workspace = ids * (gpus ? 80 + tile.width() / 4.0 : 32);
-  const double received = (sources - 1) * samples * tile.MessageBytes();
-  const double segments = kSegmentBytes * sources * tile.table.features;
+  const double workspace = sources * tile.Ids(samples) * WorkspaceBytes(gpus, tile.width());
+  const double received = (sources - 1) * tile.MessageBytes(samples);
+  const double segments = kSegmentBytes * sources * tile.table.slots();
   bytes.in(gpus)[kBatches] +=
       BatchesInFlight(job, gpus) * (workspace + received + segments) * (gpus ? kGpuSlack : 1);
+}
+
+// What a rank needs to spread a table's rows over its sequences, wherever they come from.
+void AddExpansion(const Workload& job, bool gpus, const TableLoad& table, double samples,
+                  RankBytes& bytes) {
+  const double batches = BatchesInFlight(job, gpus);
+  const double ids = samples * table.sequence_ids;
+  const double distinct = table.DistinctSequenceIds(samples);
+  const double occurrences = kIdBytes * (samples * table.positions + ids);
+  const double rows = kFloatBytes * (table.dim + 1) * distinct;
+  // Three buckets for each id, and three lists of the distinct ones.
+  const double finding = 3 * kIdBytes * (std::min<double>(ids, table.rows) + distinct);
+  bytes.host[kBatches] += batches * (finding + occurrences * (gpus ? 1 + kGpuSlack : 1));
+  bytes.in(gpus)[kBatches] += batches * (gpus ? kGpuSlack : 1) *
+                              (occurrences + rows + ids * WorkspaceBytes(gpus, table.dim));
+  bytes.in(gpus)[kPooled] += PooledBuffers(job) * SequenceRowBytes(gpus, WholeOf(table), samples);
 }
 
 void AddSync(const Workload& job, const ReplicaGrid& grid, const TileLoad& tile, RankBytes& bytes) {
@@ -109,23 +143,30 @@ double ReaderBytes(const ReaderShape& reader, const ReplicaGrid& grid) {
   return reader.resident_bytes + own_windows + decoding + ahead;
 }
 
+double MetricsBytes(const Workload& job, const ReplicaGrid& grid) {
+  const double bins = std::min(job.eval_reader.rows, kMostAucBins) * job.auc_heads;
+  return kScoreBytes * (bins + job.grouped_scores / grid.world_size());
+}
+
 }  // namespace
 
 Charge<RankBytes> BytesOfTile(const Workload& job, const ReplicaGrid& grid, const TileLoad& tile) {
   const bool gpus = grid.hardware().gpus;
   const double samples = RankBatchSize(job, grid);
   Charge<RankBytes> bytes;
-  AddWeights(job, gpus, tile, bytes.owner);
+  AddWeights(gpus, tile, bytes.owner);
   AddOutgoing(job, gpus, tile, samples, bytes.everyone);
   AddIncoming(job, gpus, tile, samples, grid.places(), bytes.owner);
   if (grid.replicas() > 1) AddSync(job, grid, tile, bytes.owner);
 
-  // Every rank has a block for what the tile returns, but one with all rows is pooled straight into
+  // Every rank has a block for the tile's sums, but one with all rows is pooled straight into
   // its owner's matrix.
-  const double block = PooledBuffers(job) * samples * tile.PooledBytes();
+  const double block = PooledBuffers(job) * tile.SumBytes(samples);
   const bool is_direct = tile.rows() == tile.table.rows;
   bytes.everyone.in(gpus)[kPooled] = block;
-  bytes.owner.in(gpus)[kPooled] = block * (grid.places() - 1 - is_direct);
+  bytes.owner.in(gpus)[kPooled] =
+      block * (grid.places() - 1 - is_direct) +
+      PooledBuffers(job) * (grid.places() - 1) * SequenceRowBytes(gpus, tile, samples);
   return bytes;
 }
 
@@ -134,7 +175,7 @@ RankBytes BytesOfCopy(const Workload& job, const ReplicaGrid& grid, const TableL
   const double samples = RankBatchSize(job, grid);
   const TileLoad whole = WholeOf(table);
   RankBytes bytes;
-  AddWeights(job, gpus, whole, bytes);
+  AddWeights(gpus, whole, bytes);
   AddOutgoing(job, gpus, whole, samples, bytes);
   AddIncoming(job, gpus, whole, samples, /*sources=*/1, bytes);
   bytes.in(gpus)[kTableGradients] = kFloatBytes * (table.dim + 1) * table.rows;
@@ -149,21 +190,27 @@ RankBytes FixedBytes(const Workload& job, const ReplicaGrid& grid) {
   double pooled_bytes = 0;
   double table_bytes = 0;
   for (const TableLoad& table : job.tables) {
-    pooled_bytes += WholeOf(table).PooledBytes();
-    table_bytes += job.TableBytes(table);
+    pooled_bytes += kFloatBytes * table.dim * (table.pooled_features + table.positions);
+    table_bytes += table.Bytes();
   }
 
   RankBytes bytes;
   Amounts<MemoryPart>& device = bytes.in(gpus);
   const DenseLoad& dense = job.dense;
   device[kDenseModel] = DenseModelBytes(job, grid);
-  device[kActivations] = kFloatBytes * samples * dense.activations;
+  device[kActivations] =
+      kFloatBytes * (samples * dense.activations + job.batch_size * dense.gathered_floats);
   if (dense.is_bf16) device[kActivations] += kHalfBytes * samples * dense.operands;
   device[kPooled] = PooledBuffers(job) * samples * pooled_bytes;
   device[kBatches] = batches * samples * kFloatBytes * dense.inputs;
   if (grid.replicas() > 1) device[kSync] = std::min(kSyncPortionBytes, table_bytes / grid.places());
+  for (const TableLoad& table : job.tables) {
+    if (table.positions > 0) AddExpansion(job, gpus, table, samples, bytes);
+  }
 
   bytes.host[kBatches] += batches * samples * job.sample_bytes;
+  bytes.host[kKeyMaps] = job.key_map_bytes / grid.world_size();
+  bytes.host[kMetrics] = MetricsBytes(job, grid);
   bytes.host[kReader] = ReaderBytes(job.train_reader, grid) + ReaderBytes(job.eval_reader, grid);
   bytes.host[kProcess] = kProgramFileBytes + kProcessBytes;
   bytes.host[kProcess] += gpus ? kCudaHostBytes : kThreadBytes * grid.hardware().threads;

@@ -20,6 +20,8 @@ enum class MemoryPart {
   kSync,
   kReader,
   kProcess,
+  kKeyMaps,
+  kMetrics,
   kCount,
 };
 

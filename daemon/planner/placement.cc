@@ -33,12 +33,16 @@ struct Strategy {
 
 // A copy is updated from the whole batch in its own step, and its moments are never scaled.
 bool MayCopy(const Workload& job) {
-  return job.replicas == 1 && !job.is_semi_sync && !job.scales_moments;
+  return job.replicas == 1 && !job.is_semi_sync;
 }
 
-// Each slice would keep an accumulator of its own.
-bool MayCutColumns(const Workload& job) {
-  return job.sparse_optimizer != OptimizerKind::kRowwiseAdagrad;
+bool MayCopy(const TableLoad& table) {
+  return !table.scales_moments;
+}
+
+// Otherwise each slice would keep a state, or take a norm, of its own.
+bool MayCutColumns(const TableLoad& table) {
+  return IsElementwise(table.optimizer);
 }
 
 // Places tables one at a time, the heaviest first.
@@ -64,12 +68,12 @@ class Placer {
       AddTile(WholeOf(table), burden);
       wholes.push_back(burden.owners.front());
       load_to_come_ += wholes.back().load;
-      all_bytes += job_.TableBytes(table);
+      all_bytes += table.Bytes();
     }
     std::vector<size_t> order(wholes.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, std::greater(), [&](size_t table) {
-      const double bytes = job_.TableBytes(job_.tables[table]);
+      const double bytes = job_.tables[table].Bytes();
       const bool is_named = job_.tables[table].cut != Cut::kAuto;
       // What is left to choose can then even out what was named.
       return std::pair(is_named, std::max(wholes[table].load / load_to_come_, bytes / all_bytes));
@@ -112,9 +116,9 @@ class Placer {
         best = std::move(*option);
       }
     };
-    if (strategy_.copies) consider(Cut::kDataParallel, 1, grid_.places());
+    if (strategy_.copies && MayCopy(table)) consider(Cut::kDataParallel, 1, grid_.places());
     if (strategy_.cuts_for_speed || uncut.excess > 0) {
-      for (int slices = 2; MayCutColumns(job_) && slices <= grid_.places(); slices *= 2) {
+      for (int slices = 2; MayCutColumns(table) && slices <= grid_.places(); slices *= 2) {
         if (table.dim % (slices * kNarrowestSlice) == 0) consider(Cut::kColumnWise, slices, slices);
       }
       if (grid_.hosts().size() > 1) consider(Cut::kTableRowWise, 1, hosts_to_cut_over_[0].size());
@@ -226,7 +230,7 @@ class Placer {
                          milliseconds(chosen));
     }
     if (chosen.excess < uncut.excess) {
-      return fmt::format("no worker has room for its {} whole", BytesText(job_.TableBytes(table)));
+      return fmt::format("no worker has room for its {} whole", BytesText(table.Bytes()));
     }
     if (chosen.cut.cut == Cut::kDataParallel) {
       return fmt::format("a copy, with its all-reduce, takes each rank {} a step; one owner {}",

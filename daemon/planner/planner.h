@@ -6,8 +6,9 @@
 
 namespace tessera {
 
-// Plans a normalized job, predicts its time and memory, and says why if it cannot run. Pure. The
-// memories' free bytes shape the plan only if the one for their totals does not fit them.
+// Plans a normalized job, predicts its time and memory, and says why if it cannot run. Pure, but
+// that it reads an exported module's file. The memories' free bytes shape the plan only if the one
+// for their totals does not fit them.
 //
 // Throws std::invalid_argument unless the job's replicas divide the workers.
 v1::PlanReport MakePlan(const v1::JobSpec& job, const DataProfile& data, const Hardware& hardware);

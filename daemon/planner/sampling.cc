@@ -10,6 +10,7 @@
 #include "pipeline/data/data_head.h"
 #include "pipeline/data/order.h"
 #include "pipeline/data/postproc.h"
+#include "pipeline/data/token.h"
 #include "proto/job_schema.h"
 #include "proto/message_text.h"
 
@@ -49,6 +50,7 @@ ReaderShape ShapeOf(const DataHead& head, int64_t batch_size, bool shuffle) {
 }
 
 void SampleIds(const Dataset& dataset, const JobSchema& schema, DataProfile& profile) {
+  if (dataset.rows() == 0) throw std::runtime_error("data.split holds out all of the first files");
   const int64_t stretch =
       std::clamp(kBagsInStretch / std::ssize(schema.sparse), kShortestStretch, kLongestStretch);
   const int64_t steps = (dataset.rows() + stretch - 1) / stretch;
@@ -71,13 +73,20 @@ void SampleIds(const Dataset& dataset, const JobSchema& schema, DataProfile& pro
       ids += std::ssize(values);
     }
   }
-  if (profile.sampled_rows == 0) throw std::runtime_error(batch.first_bad_row);
+  if (profile.sampled_rows == 0) throw std::runtime_error(batch.bad_row_samples.at(0));
 
   for (double& length : profile.bag_lengths) {
     length /= profile.sampled_rows;
   }
   for (size_t table = 0; table < ids_of_table.size(); ++table) {
-    profile.tables.push_back(SkewOf(std::move(ids_of_table[table]), schema.tables[table].rows));
+    const int64_t rows = schema.tables[table].rows;
+    if (schema.tables[table].keyed) {
+      // Only training hands out its rows. Until then, an even spread stands in for them.
+      for (int64_t& token : ids_of_table[table]) {
+        token = RowOfToken(token, rows);
+      }
+    }
+    profile.tables.push_back(SkewOf(std::move(ids_of_table[table]), rows));
   }
 }
 
@@ -89,7 +98,7 @@ DataProfile SampleData(const v1::JobSpec& job, const AllowedRoots& roots) {
     const DataHead train(job, Split::kTrain, roots);
     DataProfile profile = {.train = ShapeOf(train, batch_size, job.data().shuffle())};
     SampleIds(train.dataset(), SchemaOf(job), profile);
-    if (!job.data().eval().empty()) {
+    if (HasEvalData(job)) {
       profile.eval = ShapeOf(DataHead(job, Split::kEval, roots), batch_size, /*shuffle=*/false);
     }
     return profile;

@@ -24,7 +24,9 @@ constexpr std::array<const char*, static_cast<size_t>(kCount)> kPartNames = {
     "the batches in flight",
     "the replicas' syncs",
     "the reader's windows",
-    "the processes themselves"};
+    "the processes themselves",
+    "the keyed tables' maps of ids",
+    "the evaluation's metrics"};
 
 // A change that saves less is not worth naming.
 constexpr double kLeastSaving = 0.05;
@@ -37,6 +39,12 @@ const char* StateNote(OptimizerKind optimizer) {
       return " with its row-wise Adagrad state";
     case OptimizerKind::kAdam:
       return " with its Adam state";
+    case OptimizerKind::kPartialRowwiseAdam:
+      return " with its partial row-wise Adam state";
+    case OptimizerKind::kLamb:
+      return " with its LAMB state";
+    case OptimizerKind::kPartialRowwiseLamb:
+      return " with its partial row-wise LAMB state";
     case OptimizerKind::kSgd:
       break;
   }
@@ -88,9 +96,9 @@ class Adviser {
     Shortage shortage;
     if (blames_table) {
       shortage.table = table.name;
-      shortage.message = fmt::format(
-          "table \"{}\" needs {}{}{}", table.name, BytesText(job_.TableBytes(table)),
-          StateNote(job_.sparse_optimizer), grid_.replicas() > 1 ? " in each replica" : "");
+      shortage.message =
+          fmt::format("table \"{}\" needs {}{}{}", table.name, BytesText(table.Bytes()),
+                      StateNote(table.optimizer), grid_.replicas() > 1 ? " in each replica" : "");
     } else {
       shortage.message = fmt::format(
           "{} would take {}", kPartNames[largest - parts_.values.begin()], BytesText(*largest));
@@ -116,9 +124,9 @@ class Adviser {
     for (size_t index = 0; index < cuts_.size(); ++index) {
       const TableLoad& table = job_.tables[index];
       const bool is_copied = cuts_[index].cut == Cut::kDataParallel;
-      double bytes = is_copied ? job_.TableBytes(table) * std::ssize(memory_.ranks) : 0;
+      double bytes = is_copied ? table.Bytes() * std::ssize(memory_.ranks) : 0;
       ForEachTile(table, cuts_[index], [&](const TileLoad& tile) {
-        bytes += job_.RowBytes(table, tile.width()) * tile.rows() * ranks_at_place[tile.place];
+        bytes += table.RowBytes(tile.width()) * tile.rows() * ranks_at_place[tile.place];
       });
       if (bytes <= table_bytes_) continue;
       table_ = index;
@@ -144,9 +152,19 @@ class Adviser {
     Try(remedy, changed, grid_, cuts_);
   }
 
+  void TryOptimizer(const std::string& remedy, OptimizerKind (*replace)(OptimizerKind)) {
+    TryChanged(remedy, [&](Workload& job) {
+      for (TableLoad& table : job.tables) {
+        table.optimizer = replace(table.optimizer);
+      }
+    });
+  }
+
   void TryOtherJobs() {
-    TryChanged("rowwise_adagrad",
-               [](Workload& job) { job.sparse_optimizer = OptimizerKind::kRowwiseAdagrad; });
+    TryOptimizer("rowwise_adagrad", [](OptimizerKind) { return OptimizerKind::kRowwiseAdagrad; });
+    TryOptimizer("partial_rowwise_adam", [](OptimizerKind kind) {
+      return kind == OptimizerKind::kAdam ? OptimizerKind::kPartialRowwiseAdam : kind;
+    });
     TryChanged("`dtype: bf16` tables", [](Workload& job) {
       for (TableLoad& table : job.tables) {
         table.weight_bytes = kHalfBytes;
@@ -155,6 +173,16 @@ class Adviser {
     TryChanged("`parallel.dense: sharded`", [](Workload& job) { job.dense.is_sharded = true; });
     TryChanged("half the train.batch_size",
                [](Workload& job) { job.batch_size -= job.batch_size / 2; });
+    TryChanged("sequences of half the length", [](Workload& job) {
+      for (TableLoad& table : job.tables) {
+        table.positions = std::ceil(table.positions / 2);
+        const double lost = std::max(0.0, table.sequence_ids - table.positions);
+        table.sequence_ids -= lost;
+        table.ids -= lost;
+      }
+    });
+    TryChanged("half the keyed tables' rows and max_waiting",
+               [](Workload& job) { job.key_map_bytes /= 2; });
     if (job_.tables[table_].cut != Cut::kAuto) {
       std::vector<TableCut> cuts(cuts_.begin(), cuts_.end());
       cuts[table_] = {.cut = Cut::kRowWise, .slices = {PlacesIn({0, grid_.places()})}};
@@ -177,7 +205,7 @@ class Adviser {
 
     double all_tables = 0;
     for (const TableLoad& each : job_.tables) {
-      all_tables += job_.TableBytes(each) * grid_.replicas();
+      all_tables += each.Bytes() * grid_.replicas();
     }
     const double room = memory_.free_bytes - (needed_ - parts_[kTables] - parts_[kOptimizerState]);
     if (room <= 0) return;

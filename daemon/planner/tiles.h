@@ -38,13 +38,30 @@ struct TileLoad {
     const double in_table = table.skew.DistinctAmong(samples * table.ids, table.rows);
     return std::min<double>(rows(), in_table * ShareOf(table.skew.of_distinct));
   }
-  // What one sample sends it in the id exchange.
-  double MessageBytes() const {
-    const double id_bytes = kIdBytes * table.ids + kFloatBytes * table.weighted_ids;
-    return kIdBytes * table.features + IdShare() * id_bytes;
+
+  // The rest is between it and one rank that has so many samples.
+
+  // The ids that the rank's sequences send it, each once.
+  double DistinctIds(double samples) const {
+    if (table.positions == 0) return 0;
+    const double in_table = table.DistinctSequenceIds(samples);
+    return std::min<double>(rows(), in_table * ShareOf(table.skew.of_distinct));
   }
-  // What it sends back.
-  double PooledBytes() const { return kFloatBytes * table.features * width(); }
+  // Those, and the ids of pooled features.
+  double Ids(double samples) const {
+    return samples * (table.ids - table.sequence_ids) * IdShare() + DistinctIds(samples);
+  }
+  double MessageBytes(double samples) const {
+    const double weights = table.weighted_ids > 0 ? samples * table.weighted_ids * IdShare() : 0;
+    return kIdBytes * (samples * table.pooled_features + Ids(samples)) + kFloatBytes * weights;
+  }
+  // What it sends back: sums, and the rows of distinct ids.
+  double SumBytes(double samples) const {
+    return kFloatBytes * width() * samples * table.pooled_features;
+  }
+  double ReturnedBytes(double samples) const {
+    return SumBytes(samples) + kFloatBytes * width() * DistinctIds(samples);
+  }
 
  private:
   double ShareOf(const RowSpread& spread) const {

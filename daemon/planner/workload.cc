@@ -3,8 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <memory>
 
 #include "daemon/planner/pipelining.h"
+#include "pipeline/keyed/keyed_config.h"
+#include "pipeline/model/model_tree.h"
+#include "pipeline/model/parameter_layout.h"
 #include "proto/job_schema.h"
 
 namespace tessera {
@@ -15,68 +19,56 @@ static_assert(static_cast<int>(Cut::kAuto) == v1::EmbeddingSpec::AUTO &&
 
 // Without a sample, for a feature that is evidently a list.
 constexpr double kAssumedListLength = 10;
+constexpr int64_t kDefaultUnitSize = 1 << 20;
 
 OptimizerKind KindOf(const v1::OptimizerSpec& optimizer) {
-  if (optimizer.has_adam()) return OptimizerKind::kAdam;
-  if (optimizer.has_adagrad()) return OptimizerKind::kAdagrad;
-  return optimizer.has_rowwise_adagrad() ? OptimizerKind::kRowwiseAdagrad : OptimizerKind::kSgd;
-}
-
-void AddProduct(double inputs, double outputs, DenseLoad& dense) {
-  dense.activations += outputs;
-  dense.operands += inputs + outputs;
-  // A multiplication and an addition, in each of three products.
-  dense.flops += 6 * inputs * outputs;
-}
-
-// One layer's, which join the last unit if that has room.
-void AddParameters(double count, DenseLoad& dense) {
-  dense.parameters += count;
-  if (dense.units.empty() || dense.units.back() + count > dense.unit_size) dense.units.push_back(0);
-  dense.units.back() += count;
-}
-
-void AddLayers(double inputs, const google::protobuf::RepeatedField<int32_t>& widths,
-               DenseLoad& dense) {
-  for (const int32_t width : widths) {
-    AddProduct(inputs, width, dense);
-    AddParameters((inputs + 1) * width, dense);
-    dense.activations += inputs;
-    inputs = width;
+  switch (optimizer.kind_case()) {
+    case v1::OptimizerSpec::kAdagrad:
+      return OptimizerKind::kAdagrad;
+    case v1::OptimizerSpec::kRowwiseAdagrad:
+      return OptimizerKind::kRowwiseAdagrad;
+    case v1::OptimizerSpec::kAdam:
+      return OptimizerKind::kAdam;
+    case v1::OptimizerSpec::kPartialRowwiseAdam:
+      return OptimizerKind::kPartialRowwiseAdam;
+    case v1::OptimizerSpec::kLamb:
+      return OptimizerKind::kLamb;
+    case v1::OptimizerSpec::kPartialRowwiseLamb:
+      return OptimizerKind::kPartialRowwiseLamb;
+    case v1::OptimizerSpec::kSgd:
+    case v1::OptimizerSpec::KIND_NOT_SET:
+      break;
   }
+  return OptimizerKind::kSgd;
 }
 
-DenseLoad DenseLoadOf(const v1::JobSpec& job, const JobSchema& schema) {
-  DenseLoad dense = {.inputs = static_cast<double>(schema.dense.size()),
+DenseLoad DenseLoadOf(const v1::JobSpec& job) {
+  const std::shared_ptr<const Architecture> model = ModelTreeOf(job)->architecture();
+  const SampleCost cost = model->cost(job.train().batch_size());
+  DenseLoad dense = {.inputs = static_cast<double>(model->dense_features()),
+                     .activations = cost.activations,
+                     .operands = cost.operands,
+                     .flops = cost.flops,
+                     .gathered_floats = static_cast<double>(model->gathered_floats()),
                      .is_bf16 = job.train().dense_precision() == v1::TrainSpec::BF16,
+                     .has_working_copy = job.model().has_exported(),
                      .is_sharded = job.parallel().dense() == v1::ParallelSpec::SHARDED};
-  if (dense.is_sharded) dense.unit_size = job.parallel().dense_unit_size();
-  const double features = std::ssize(schema.sparse);
-  const double dim = schema.tables.front().dim;
-  if (job.model().has_dlrm()) {
-    const double pairs = features * (features + 1) / 2;
-    AddLayers(dense.inputs, job.model().dlrm().bottom(), dense);
-    dense.activations += 2 * dim + pairs;
-    dense.flops += 6 * pairs * dim;
-    AddLayers(dim + pairs, job.model().dlrm().top(), dense);
-    return dense;
+  // More ranks would change nothing but the units' padding.
+  const int64_t unit_size = dense.is_sharded ? job.parallel().dense_unit_size() : kDefaultUnitSize;
+  const ParameterLayout layout(*model, {.ranks = 2, .unit_size = unit_size});
+  for (const ParameterUnit& unit : layout.units()) {
+    dense.parameters += unit.size;
+    if (unit.is_sharded) dense.units.push_back(unit.size);
   }
-  const v1::ModelSpec::DcnV2& dcn = job.model().dcn_v2();
-  const double width = (features + 1) * dim;
-  AddLayers(dense.inputs, dcn.bottom(), dense);
-  for (int layer = 0; layer < dcn.cross_layers(); ++layer) {
-    AddProduct(width, dcn.rank(), dense);
-    AddProduct(dcn.rank(), width, dense);
-    AddParameters((2.0 * dcn.rank() + 1) * width, dense);
-    dense.activations += width;
-  }
-  AddLayers(width, dcn.top(), dense);
+  dense.never_sharded = layout.units().back().size;
   return dense;
 }
 
-double AssumedBagLength(const v1::FeatureSpec& feature) {
-  const bool is_list = !feature.separator().empty() || !feature.weights().empty() ||
-                       TimingOf(feature) != v1::TIMING_AHEAD;
+double AssumedBagLength(const SparseFeatureSchema& feature) {
+  if (feature.max_length > 0) return feature.max_length;
+  const v1::FeatureSpec& spec = feature.spec;
+  const bool is_list =
+      !spec.separator().empty() || !spec.weights().empty() || TimingOf(spec) != v1::TIMING_AHEAD;
   return is_list ? kAssumedListLength : 1;
 }
 
@@ -88,10 +80,29 @@ void AddFeature(const SparseFeatureSchema& feature, double bag_length, Workload&
     if (transform.has_top_k()) bag_length = std::min<double>(bag_length, transform.top_k().k());
   }
   TableLoad& table = workload.tables[feature.table];
-  ++table.features;
   table.ids += bag_length;
+  if (feature.max_length > 0) {
+    table.positions += feature.max_length;
+    table.sequence_ids += bag_length;
+    return;
+  }
+  ++table.pooled_features;
   if (has_weights || spec.embedding().pooling() == v1::EmbeddingSpec::MEAN) {
     table.weighted_ids += bag_length;
+  }
+}
+
+// A weight, the labels and a group go with the dense features.
+double FixedSampleBytes(const v1::JobSpec& job, const JobSchema& schema) {
+  const double floats = std::ssize(schema.dense) + std::ssize(schema.heads) + 1;
+  return kFloatBytes * floats + (job.data().group().empty() ? 0 : kIdBytes);
+}
+
+void AddMetrics(const v1::JobSpec& job, const JobSchema& schema, Workload& workload) {
+  for (const HeadSchema& head : schema.heads) {
+    if (head.label.empty()) continue;
+    if (head.loss != v1::HeadSpec::SQUARED_ERROR) ++workload.auc_heads;
+    if (!job.data().group().empty()) workload.grouped_scores += workload.eval_reader.rows;
   }
 }
 
@@ -105,9 +116,7 @@ double StepsOf(const v1::TrainSpec& train, double rows) {
 
 Workload WorkloadOf(const v1::JobSpec& job, const JobSchema& schema, const DataProfile& data) {
   const v1::ParallelSpec& parallel = job.parallel();
-  const v1::OptimizerSpec& sparse = job.optimizer().sparse();
-  Workload workload = {.dense = DenseLoadOf(job, schema),
-                       .sparse_optimizer = KindOf(sparse),
+  Workload workload = {.dense = DenseLoadOf(job),
                        .dense_optimizer = KindOf(job.optimizer().dense()),
                        .batch_size = job.train().batch_size(),
                        .steps = StepsOf(job.train(), data.train.rows),
@@ -117,14 +126,13 @@ Workload WorkloadOf(const v1::JobSpec& job, const JobSchema& schema, const DataP
                        .is_semi_sync = parallel.pipeline() == v1::ParallelSpec::SEMI_SYNC,
                        .prepares_in_step = PreparesInStep(job, schema),
                        .stashes_gradients = parallel.stash_gradients(),
-                       .scales_moments = sparse.adagrad().moment_scaling() ||
-                                         sparse.rowwise_adagrad().moment_scaling(),
-                       .evaluates = !job.data().eval().empty(),
+                       .evaluates = HasEvalData(job),
                        .exports = job.export_().enabled(),
-                       // A label and a weight go with the dense features.
-                       .sample_bytes = kFloatBytes * (std::ssize(schema.dense) + 2),
+                       .sample_bytes = FixedSampleBytes(job, schema),
                        .train_reader = data.train,
-                       .eval_reader = data.eval};
+                       .eval_reader = data.eval,
+                       .key_map_bytes = KeyMapBytes(KeyedConfigOf(job))};
+  AddMetrics(job, schema, workload);
 
   const bool is_sampled = data.sampled_rows > 0;
   for (size_t index = 0; index < schema.tables.size(); ++index) {
@@ -135,12 +143,14 @@ Workload WorkloadOf(const v1::JobSpec& job, const JobSchema& schema, const DataP
          .dim = table.dim,
          .weight_bytes = table.dtype == v1::EmbeddingSpec::FP32 ? kFloatBytes : kHalfBytes,
          .cut = static_cast<Cut>(table.sharding),
+         .optimizer = KindOf(table.optimizer),
+         .scales_moments = table.optimizer.adagrad().moment_scaling() ||
+                           table.optimizer.rowwise_adagrad().moment_scaling(),
          .skew = is_sampled ? data.tables[index] : IdSkew()});
   }
   for (size_t index = 0; index < schema.sparse.size(); ++index) {
     const SparseFeatureSchema& feature = schema.sparse[index];
-    AddFeature(feature, is_sampled ? data.bag_lengths[index] : AssumedBagLength(feature.spec),
-               workload);
+    AddFeature(feature, is_sampled ? data.bag_lengths[index] : AssumedBagLength(feature), workload);
   }
   return workload;
 }

@@ -39,11 +39,30 @@ struct TableLoad {
   int32_t dim = 0;
   double weight_bytes = kFloatBytes;
   Cut cut = Cut::kAuto;
-  double features = 0;
+  OptimizerKind optimizer = OptimizerKind::kSgd;
+  bool scales_moments = false;
+  double pooled_features = 0;
+  double positions = 0;  // The greatest lengths of its sequences, added up.
   // For each sample, over all of the table's features.
   double ids = 0;
   double weighted_ids = 0;  // Those of them that travel with a weight.
+  double sequence_ids = 0;  // Those of them in sequences.
   IdSkew skew;
+
+  // The messages that a tile gets from each rank.
+  double slots() const { return pooled_features + (positions > 0 ? 1 : 0); }
+  // How many rows the sequences of so many samples have.
+  double DistinctSequenceIds(double samples) const {
+    return sequence_ids > 0 ? skew.DistinctAmong(samples * sequence_ids, rows) : 0;
+  }
+
+  // Of the optimizer, for one row of a tile.
+  double StateBytes(int64_t width) const {
+    const StateWidths state = StateWidthsOf(optimizer, width);
+    return kFloatBytes * (state.first + state.second);
+  }
+  double RowBytes(int64_t width) const { return weight_bytes * width + StateBytes(width); }
+  double Bytes() const { return RowBytes(dim) * rows; }
 };
 
 struct DenseLoad {
@@ -53,18 +72,21 @@ struct DenseLoad {
   double activations = 0;  // Floats, with their gradients.
   double operands = 0;     // The inputs and output gradients of matrix products.
   double flops = 0;        // Forward and backward.
+  // For each sample of the global batch, on every rank.
+  double gathered_floats = 0;
   bool is_bf16 = false;
+  // An exported module holds a whole copy of its weights and of their gradients.
+  bool has_working_copy = false;
 
   bool is_sharded = false;
   // A replicated model has the units that `dense: sharded` alone would give it.
-  double unit_size = 1 << 20;
   std::vector<double> units;
+  double never_sharded = 0;  // The parameters outside them.
 };
 
 struct Workload {
   std::vector<TableLoad> tables;
   DenseLoad dense;
-  OptimizerKind sparse_optimizer = OptimizerKind::kSgd;
   OptimizerKind dense_optimizer = OptimizerKind::kSgd;
   int64_t batch_size = 0;  // Over all ranks.
   double steps = 0;        // In the whole job; infinite if that is not known.
@@ -75,7 +97,6 @@ struct Workload {
   bool is_semi_sync = false;
   bool prepares_in_step = false;
   bool stashes_gradients = false;
-  bool scales_moments = false;
   bool evaluates = false;
   bool exports = false;
 
@@ -83,21 +104,13 @@ struct Workload {
   double sample_bytes = 0;
   ReaderShape train_reader;
   ReaderShape eval_reader;
-
-  // Of the sparse optimizer, for one row of a tile.
-  double StateBytes(int64_t width) const {
-    const StateWidths state = StateWidthsOf(sparse_optimizer, width);
-    return kFloatBytes * (state.first + state.second);
-  }
-  double RowBytes(const TableLoad& table, int64_t width) const {
-    return table.weight_bytes * width + StateBytes(width);
-  }
-  double TableBytes(const TableLoad& table) const {
-    return RowBytes(table, table.dim) * table.rows;
-  }
+  // Over all ranks.
+  double key_map_bytes = 0;
+  double grouped_scores = 0;  // That an evaluation keeps for the metrics within groups.
+  double auc_heads = 0;
 };
 
-// `job` must be normalized.
+// `job` must be normalized. Of an exported module, it reads the file.
 Workload WorkloadOf(const v1::JobSpec& job, const JobSchema& schema, const DataProfile& data);
 
 }  // namespace tessera
