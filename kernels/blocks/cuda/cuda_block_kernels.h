@@ -1,0 +1,10 @@
+#pragma once
+
+namespace tessera {
+
+class BlockKernels;
+
+// What CudaKernels().blocks() returns.
+const BlockKernels& CudaBlockKernels();
+
+}  // namespace tessera
