@@ -14,9 +14,11 @@ int64_t HeaderBytesOf(const PartOutline& part, const std::vector<PartArray>& arr
   return part.bytes - (arrays.empty() ? 0 : arrays.back().end());
 }
 
-bool IsSameMatrix(const StateTensor& one, const StateTensor& other) {
-  return one.rows == other.rows && one.columns == other.columns &&
-         one.one_value_per_row == other.one_value_per_row;
+// Whether a base's pieces of `stored` count for `tensor`.
+bool Continues(const StateTensor& tensor, const StateTensor& stored) {
+  if (tensor.holds_integers) return stored.holds_integers && stored.rows <= tensor.rows;
+  return !stored.holds_integers && tensor.rows == stored.rows && tensor.columns == stored.columns &&
+         tensor.one_value_per_row == stored.one_value_per_row;
 }
 
 // How many of the listed rows come before `row`, which counts from the piece's first.
@@ -121,9 +123,10 @@ void CheckpointIndex::AddPart(const ManifestOutline& outline, const PartOutline&
     const Piece& piece = part.pieces[array.piece];
     const StateTensor& stored = outline.tensors[*array.tensor];
     const StateTensor* tensor = Find(stored.name);
-    if (tensor == nullptr || !IsSameMatrix(*tensor, stored)) continue;
+    if (tensor == nullptr || !Continues(*tensor, stored)) continue;
     if (array.rows == 0 || (is_base && piece.replica)) continue;
-    entries_[tensor - tensors_.data()].push_back({{.area = piece.area,
+    const Rectangle area = stored.holds_integers ? AsFloatPairs(piece.area) : piece.area;
+    entries_[tensor - tensors_.data()].push_back({{.area = area,
                                                    .replica = piece.replica,
                                                    .listed_rows = piece.listed_rows,
                                                    .dtype = stored.dtype,

@@ -11,9 +11,14 @@
 
 namespace tessera {
 
+// Integers are read as pairs of floats, whose bits nothing touches.
+inline Rectangle AsFloatPairs(const Rectangle& area) {
+  return {area.row_begin, area.row_end, 2 * area.column_begin, 2 * area.column_end};
+}
+
 // One tensor's share of a piece, and its place in a part.
 struct StoredPiece {
-  Rectangle area;
+  Rectangle area;  // Of integers, AsFloatPairs.
   std::optional<int32_t> replica;
   std::optional<int64_t> listed_rows;
   Dtype dtype = Dtype::kFp32;

@@ -67,10 +67,24 @@ const StateTensor* CheckpointReader::Find(const std::string& name) const {
   return impl_->values.index().Find(name);
 }
 
+const StateTensor* CheckpointReader::FindIntegers(const std::string& name, int64_t most) const {
+  const StateTensor* tensor = Find(name);
+  if (tensor != nullptr && (!tensor->holds_integers || tensor->rows > most)) {
+    ThrowDamage(path(), "tensor \"" + name + "\" is no list of at most " + std::to_string(most) +
+                            " integers");
+  }
+  return tensor;
+}
+
 void CheckpointReader::Read(const std::string& tensor, const Rectangle& area,
                             std::optional<int32_t> replica, Dtype dtype,
                             std::span<std::byte> values) const {
   impl_->values.Read(tensor, area, replica, dtype, values);
+}
+
+void CheckpointReader::ReadIntegers(const std::string& tensor, int64_t first,
+                                    std::span<int64_t> values) const {
+  impl_->values.ReadIntegers(tensor, first, values);
 }
 
 std::vector<int64_t> CheckpointReader::RowsOf(const std::string& tensor, const Rectangle& area,

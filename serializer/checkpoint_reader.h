@@ -37,12 +37,17 @@ class CheckpointReader {
   const std::vector<StateTensor>& tensors() const;
   // Null if there is none.
   const StateTensor* Find(const std::string& name) const;
+  // The same, but that it is damage if the tensor is no list of at most so many integers.
+  const StateTensor* FindIntegers(const std::string& name, int64_t most) const;
 
   // Fills `values`, row-major, as `replica` had them, or without one with the replicas' average.
   // They are rounded to nearest if `dtype` is not the tensor's. Values for each row are averaged by
   // width over the pieces that the area's columns cross. It needs little memory beside `values`.
   void Read(const std::string& tensor, const Rectangle& area, std::optional<int32_t> replica,
             Dtype dtype, std::span<std::byte> values) const;
+
+  // Fills `values` from a list of integers, from its entry `first` on.
+  void ReadIntegers(const std::string& tensor, int64_t first, std::span<int64_t> values) const;
 
   // The rows, rising and counted from the area's first, that `replica`'s own pieces have in it.
   std::vector<int64_t> RowsOf(const std::string& tensor, const Rectangle& area,

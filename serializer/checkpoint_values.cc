@@ -52,6 +52,7 @@ void CheckpointValues::Read(const std::string& name, const Rectangle& area,
                             std::optional<int32_t> replica, Dtype dtype,
                             std::span<std::byte> values) {
   const StateTensor& tensor = CheckRequest(name, area, replica);
+  if (tensor.holds_integers) throw std::invalid_argument(name + " holds no floats");
   const int64_t width =
       tensor.one_value_per_row ? std::min<int64_t>(area.width(), 1) : area.width();
   const int64_t row_bytes = width * SizeOf(dtype);
@@ -87,6 +88,18 @@ void CheckpointValues::Read(const std::string& name, const Rectangle& area,
       ReadExactly(layers, window, dtype, target);
     }
   }
+}
+
+void CheckpointValues::ReadIntegers(const std::string& name, int64_t first,
+                                    std::span<int64_t> values) {
+  const Rectangle list = {first, first + std::ssize(values), 0, 1};
+  const StateTensor& tensor = CheckRequest(name, list, std::nullopt);
+  if (!tensor.holds_integers) throw std::invalid_argument(name + " holds no integers");
+  if (values.empty()) return;
+  const Rectangle area = AsFloatPairs(list);
+  const Layers layers = {tensor, /*replicas=*/1, index_.PiecesIn(tensor, area)};
+  ReadExactly(layers, StripeArea(tensor, area, layers.common), Dtype::kFp32,
+              std::as_writable_bytes(values));
 }
 
 void CheckpointValues::ReadExactly(const Layers& layers, const StripedArea& window, Dtype dtype,

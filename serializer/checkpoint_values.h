@@ -26,6 +26,7 @@ class CheckpointValues {
 
   void Read(const std::string& name, const Rectangle& area, std::optional<int32_t> replica,
             Dtype dtype, std::span<std::byte> values);
+  void ReadIntegers(const std::string& name, int64_t first, std::span<int64_t> values);
   std::vector<int64_t> RowsOf(const std::string& name, const Rectangle& area, int32_t replica);
   void Verify();
 

@@ -42,6 +42,19 @@ bool Holds(const TensorInfo& stored, const StoredRows& table) {
          stored.shape == std::vector{table.rows, table.row_bytes()};
 }
 
+// Takes the keys' tensor out of `unlisted`.
+StoredKeys KeysOf(const v1::ExportedTable& table, std::map<std::string, StoredTensor>& unlisted,
+                  const fs::path& weights) {
+  const int64_t count = table.keys().count();
+  const auto stored = unlisted.extract(table.keys().tensor());
+  if (stored.empty() || stored.mapped().info.integers != IntegerType::kI64 ||
+      stored.mapped().info.shape != std::vector{count} || count > table.rows()) {
+    throw DamagedExport(weights, fmt::format("it lacks the keys of table {:?} as {} describes them",
+                                             table.name(), kExportManifestName));
+  }
+  return {count, stored.mapped().offset};
+}
+
 }  // namespace
 
 fs::path ExportAt(const fs::path& path) {
@@ -80,6 +93,7 @@ void ExportReader::ListTensors() {
                                                         table.name(), kExportManifestName));
     }
     rows.offset = stored.mapped().offset;
+    if (table.has_keys()) rows.keys = KeysOf(table, unlisted, weights_->path());
     tensors_[table.tensor()] = std::move(rows);
   }
   for (const auto& [name, stored] : unlisted) {
@@ -108,6 +122,12 @@ const StoredRows& ExportReader::Table(const std::string& name) const {
 void ExportReader::Read(const StoredRows& tensor, int64_t first_row,
                         std::span<std::byte> bytes) const {
   weights_->Read(tensor.offset + first_row * tensor.row_bytes(), bytes);
+}
+
+void ExportReader::ReadKeys(const StoredRows& table, int64_t first_row,
+                            std::span<uint64_t> tokens) const {
+  weights_->Read(table.keys.value().offset + first_row * int64_t{sizeof(uint64_t)},
+                 std::as_writable_bytes(tokens));
 }
 
 void ExportReader::Verify(const std::function<void()>& on_progress) const {

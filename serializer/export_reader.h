@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -20,6 +21,12 @@ namespace v1 {
 class ExportManifest;
 }  // namespace v1
 
+// The tokens of the ids that have a keyed table's first rows.
+struct StoredKeys {
+  int64_t count = 0;
+  int64_t offset = 0;  // In the weights' file.
+};
+
 // A tensor of an export, as rows: a table's own, or one for each element.
 struct StoredRows {
   std::vector<int64_t> shape;  // Of its values, also if it is quantized.
@@ -28,6 +35,7 @@ struct StoredRows {
   int64_t rows = 0;
   int64_t columns = 1;
   int64_t offset = 0;  // In the weights' file.
+  std::optional<StoredKeys> keys;
 
   int64_t row_bytes() const { return RowBytes(format, columns); }
 };
@@ -52,6 +60,8 @@ class ExportReader {
 
   // Fills `bytes` with whole rows, as they are stored.
   void Read(const StoredRows& tensor, int64_t first_row, std::span<std::byte> bytes) const;
+  // Fills `tokens` with those of a keyed table's rows.
+  void ReadKeys(const StoredRows& table, int64_t first_row, std::span<uint64_t> tokens) const;
 
   // Checks every byte of the files that now have the export's names, and so also finds out if it
   // was replaced since it was opened. Calls `on_progress`, which may throw, every few MiB.

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
+#include <span>
 #include <stdexcept>
 #include <vector>
 
@@ -16,18 +18,14 @@ namespace tessera {
 namespace {
 
 bool IsWeights(const StateTensor& tensor) {
-  return !tensor.name.starts_with("optimizer.state.") &&
+  return !tensor.holds_integers && !tensor.name.starts_with("optimizer.state.") &&
          !tensor.name.starts_with("pipeline.state.");
 }
 
-// Empty for a dense parameter.
-std::string TableOf(const std::string& key) {
-  constexpr std::string_view kBefore = ".embedding_bags.";
-  constexpr std::string_view kAfter = ".weight";
-  const size_t place = key.find(kBefore);
-  if (place == std::string::npos || !key.ends_with(kAfter)) return "";
-  const size_t begin = place + kBefore.size();
-  return key.substr(begin, key.size() - kAfter.size() - begin);
+// Nothing unless the tensor is a keyed table.
+std::optional<int64_t> KeyCountOf(const CheckpointReader& checkpoint, const StateTensor& tensor) {
+  const StateTensor* tokens = checkpoint.FindIntegers(TokensKey(tensor.name), tensor.rows);
+  return tokens == nullptr ? std::nullopt : std::optional(tokens->rows);
 }
 
 std::vector<ExportVocabulary> VocabulariesOf(const CheckpointReader& checkpoint,
@@ -61,8 +59,9 @@ std::vector<ExportTensor> TensorsAsTrained(const ExportReader& exported, const v
   std::vector<ExportTensor> tensors;
   for (const auto& [key, stored] : exported.tensors()) {
     const Dtype dtype = dtypes.contains(stored.table) ? dtypes[stored.table] : Dtype::kFp32;
-    const ExportTensor& tensor = tensors.emplace_back(
+    ExportTensor& tensor = tensors.emplace_back(
         StateTensor{key, stored.shape, dtype, stored.rows, stored.columns}, stored.table);
+    if (stored.keys) tensor.keys = stored.keys->count;
     const bool is_exact = stored.format == RowFormat::kFp32 || stored.format == RowFormatOf(dtype);
     if (is_exact || stored.format == ExportedFormatOf(tensor, job)) continue;
     throw std::runtime_error(fmt::format(
@@ -74,10 +73,20 @@ std::vector<ExportTensor> TensorsAsTrained(const ExportReader& exported, const v
 }
 
 // read(tensor, first row, rows, bytes) fills and resizes `bytes`, and returns their format.
-template <typename Reader>
-void WriteAll(ExportContents contents, ExportSink& sink, const Reader& read) {
+// read_keys(table, first row, tokens) fills `tokens`.
+template <typename Reader, typename KeyReader>
+void WriteAll(ExportContents contents, ExportSink& sink, const Reader& read,
+              const KeyReader& read_keys) {
   std::ranges::sort(contents.tensors, &ExportTensor::ComesBefore);
   ExportWriter writer(contents, sink);
+  std::vector<int64_t> tokens;
+  for (const ExportTensor& tensor : contents.tensors) {
+    for (int64_t row = 0; row < tensor.keys.value_or(0); row += kKeysPerChunk) {
+      tokens.resize(std::min(kKeysPerChunk, *tensor.keys - row));
+      read_keys(tensor.info, row, tokens);
+      writer.AppendKeys(tokens);
+    }
+  }
   std::vector<std::byte> bytes;
   for (const ExportTensor& tensor : contents.tensors) {
     for (int64_t row = 0; row < tensor.info.rows; row += tensor.RowsPerChunk()) {
@@ -97,7 +106,8 @@ void ExportCheckpoint(const CheckpointReader& checkpoint, const v1::JobSpec& job
   ExportContents contents = {job, manifest.training().model(), job_id, manifest.step()};
   contents.vocabularies = VocabulariesOf(checkpoint, job);
   for (const StateTensor& tensor : checkpoint.tensors()) {
-    if (IsWeights(tensor)) contents.tensors.push_back({tensor, TableOf(tensor.name)});
+    if (!IsWeights(tensor)) continue;
+    contents.tensors.push_back({tensor, TableNameIn(tensor.name), KeyCountOf(checkpoint, tensor)});
   }
   const auto read = [&](const StateTensor& tensor, int64_t row, int64_t rows,
                         std::vector<std::byte>& bytes) {
@@ -106,7 +116,10 @@ void ExportCheckpoint(const CheckpointReader& checkpoint, const v1::JobSpec& job
                     tensor.dtype, bytes);
     return RowFormatOf(tensor.dtype);
   };
-  WriteAll(std::move(contents), sink, read);
+  const auto read_keys = [&](const StateTensor& table, int64_t row, std::span<int64_t> tokens) {
+    checkpoint.ReadIntegers(TokensKey(table.name), row, tokens);
+  };
+  WriteAll(std::move(contents), sink, read, read_keys);
 }
 
 void ExportAgain(const ExportReader& exported, const v1::JobSpec& job, ExportSink& sink) {
@@ -125,7 +138,11 @@ void ExportAgain(const ExportReader& exported, const v1::JobSpec& job, ExportSin
     exported.Read(stored, row, bytes);
     return stored.format;
   };
-  WriteAll(std::move(contents), sink, read);
+  const auto read_keys = [&](const StateTensor& table, int64_t row, std::span<int64_t> tokens) {
+    exported.ReadKeys(exported.tensors().at(table.name), row,
+                      {reinterpret_cast<uint64_t*>(tokens.data()), tokens.size()});
+  };
+  WriteAll(std::move(contents), sink, read, read_keys);
 }
 
 }  // namespace tessera

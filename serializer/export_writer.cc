@@ -10,7 +10,7 @@
 #include <tuple>
 
 #include "proto/export.pb.h"
-#include "proto/job_spec.pb.h"
+#include "proto/job_schema.h"
 #include "serializer/export_manifest.h"
 #include "serializer/safetensors.h"
 #include "version.h"
@@ -30,6 +30,20 @@ TensorInfo StoredInfoOf(const StateTensor& tensor, RowFormat format) {
   }
   const Dtype half = format == RowFormat::kFp16 ? Dtype::kFp16 : Dtype::kBf16;
   return {tensor.name, tensor.shape, format == RowFormat::kFp32 ? Dtype::kFp32 : half};
+}
+
+v1::ExportedColumns ColumnsOf(const v1::JobSpec& job) {
+  const v1::DataSpec& data = job.data();
+  v1::ExportedColumns columns;
+  *columns.mutable_columns() = data.columns();
+  columns.set_label(data.label());
+  columns.set_weight(data.weight());
+  columns.set_group(data.group());
+  if (data.has_text()) *columns.mutable_text() = data.text();
+  for (const HeadSchema& head : HeadsOf(job)) {
+    columns.add_head_labels(head.label);
+  }
+  return columns;
 }
 
 ReadOnlyFile OpenVocabulary(const std::filesystem::path& path) {
@@ -115,7 +129,13 @@ class ExportWriter::Impl {
     BeginWeights();
   }
 
+  void AppendKeys(std::span<const int64_t> tokens) {
+    missing_keys_ -= std::ssize(tokens);
+    Send(std::as_bytes(tokens));
+  }
+
   void Append(RowFormat format, std::span<const std::byte> rows) {
+    if (missing_keys_ != 0) throw std::logic_error("the export was given other than its keys");
     const StateTensor& tensor = tensors_.at(tensor_).info;
     const int64_t row_bytes = RowBytes(format, tensor.columns);
     const int64_t count = std::ssize(rows) / row_bytes;
@@ -152,11 +172,9 @@ class ExportWriter::Impl {
     *manifest_.mutable_model() = contents.model;
     const bool is_bf16 = job.train().dense_precision() == v1::TrainSpec::BF16;
     manifest_.set_dense_precision(is_bf16 ? "bf16" : "fp32");
-    *manifest_.mutable_data()->mutable_columns() = job.data().columns();
-    manifest_.mutable_data()->set_label(job.data().label());
-    manifest_.mutable_data()->set_weight(job.data().weight());
+    *manifest_.mutable_data() = ColumnsOf(job);
     for (size_t index = 0; index < tensors_.size(); ++index) {
-      const auto& [info, name] = tensors_[index];
+      const auto& [info, name, keys] = tensors_[index];
       if (name.empty()) continue;
       v1::ExportedTable& table = *manifest_.add_tables();
       table.set_name(name);
@@ -164,6 +182,9 @@ class ExportWriter::Impl {
       table.set_rows(info.rows);
       table.set_dim(info.columns);
       table.set_dtype(std::string(RowFormatName(formats_[index])));
+      if (!keys) continue;
+      table.mutable_keys()->set_tensor(TokensKey(info.name));
+      table.mutable_keys()->set_count(*keys);
     }
   }
 
@@ -188,6 +209,12 @@ class ExportWriter::Impl {
         {"format", "pt"}, {kExportFormatKey, std::to_string(kExportFormatVersion)}};
     std::vector<TensorInfo> stored;
     int64_t bytes = 0;
+    for (const ExportTensor& tensor : tensors_) {
+      if (!tensor.keys) continue;
+      stored.push_back({TokensKey(tensor.info.name), {*tensor.keys}, {}, IntegerType::kI64});
+      bytes += StoredBytes(stored.back());
+      missing_keys_ += *tensor.keys;
+    }
     for (size_t index = 0; index < tensors_.size(); ++index) {
       const RowFormat format = formats_[index];
       bytes += StoredBytes(stored.emplace_back(StoredInfoOf(tensors_[index].info, format)));
@@ -241,6 +268,7 @@ class ExportWriter::Impl {
   v1::ExportedFile* file_ = nullptr;
   RunningChecksum checksum_;
   // What comes next.
+  int64_t missing_keys_ = 0;
   size_t tensor_ = 0;
   int64_t row_ = 0;
   std::vector<float> values_;
@@ -251,6 +279,10 @@ ExportWriter::ExportWriter(const ExportContents& contents, ExportSink& sink)
     : impl_(std::make_unique<Impl>(contents, sink)) {}
 
 ExportWriter::~ExportWriter() = default;
+
+void ExportWriter::AppendKeys(std::span<const int64_t> tokens) {
+  impl_->AppendKeys(tokens);
+}
 
 void ExportWriter::Append(RowFormat format, std::span<const std::byte> rows) {
   impl_->Append(format, rows);

@@ -20,9 +20,14 @@ class JobSpec;
 class ModuleTree;
 }  // namespace v1
 
+// How many keys should be in memory at a time.
+inline constexpr int64_t kKeysPerChunk = 1 << 19;
+
 struct ExportTensor {
   StateTensor info;   // With the type in which it was trained.
   std::string table;  // Its name in the job. Empty for a dense parameter.
+  // A keyed table's: how many of its first rows belong to an id.
+  std::optional<int64_t> keys;
 
   // How many of its rows should be in memory at a time.
   int64_t RowsPerChunk() const;
@@ -57,6 +62,8 @@ class ExportWriter {
   ExportWriter(const ExportContents& contents, ExportSink& sink);
   ~ExportWriter();
 
+  // Takes the tokens of the keyed tables' rows, all in order and before any tensor.
+  void AppendKeys(std::span<const int64_t> tokens);
   // Takes the tensors' rows in order, each call some whole rows of one tensor.
   void Append(RowFormat format, std::span<const std::byte> rows);
 

@@ -18,6 +18,7 @@ namespace {
 
 // A parser's message may quote the text.
 constexpr size_t kMaxCauseLength = 300;
+constexpr const char* kIntegersName = "I64";
 
 void CheckManifestSize(int64_t bytes, const std::filesystem::path& checkpoint) {
   if (bytes <= kMaxManifestBytes) return;
@@ -110,16 +111,18 @@ std::vector<StateTensor> TensorsOf(const v1::CheckpointManifest& manifest) {
   std::vector<StateTensor> tensors;
   for (const v1::CheckpointTensor& tensor : manifest.tensors()) {
     const std::optional<Dtype> dtype = DtypeNamed(tensor.dtype());
-    if (!dtype) {
+    const bool holds_integers = tensor.dtype() == kIntegersName;
+    if (!dtype && !holds_integers) {
       throw std::invalid_argument(
           fmt::format("tensor \"{}\" has the unknown type \"{}\"", tensor.name(), tensor.dtype()));
     }
     tensors.push_back({.name = tensor.name(),
                        .shape = {tensor.shape().begin(), tensor.shape().end()},
-                       .dtype = *dtype,
+                       .dtype = dtype.value_or(Dtype::kFp32),
                        .rows = tensor.rows(),
                        .columns = tensor.columns(),
-                       .one_value_per_row = tensor.one_value_per_row()});
+                       .one_value_per_row = tensor.one_value_per_row(),
+                       .holds_integers = holds_integers});
   }
   return tensors;
 }
@@ -160,7 +163,7 @@ void CompleteManifest(v1::CheckpointManifest& manifest, const std::vector<StateT
     v1::CheckpointTensor& stored = *manifest.add_tensors();
     stored.set_name(tensor.name);
     stored.mutable_shape()->Add(tensor.shape.begin(), tensor.shape.end());
-    stored.set_dtype(TypeNameOf(tensor.dtype));
+    stored.set_dtype(tensor.holds_integers ? kIntegersName : TypeNameOf(tensor.dtype));
     stored.set_rows(tensor.rows);
     stored.set_columns(tensor.columns);
     stored.set_one_value_per_row(tensor.one_value_per_row);

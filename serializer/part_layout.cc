@@ -28,6 +28,7 @@ bool HasSoundSizes(const StateTensor& tensor) {
   const std::optional<int64_t> elements = ProductOf(tensor.shape);
   const std::optional<int64_t> cells = ProductOf({tensor.rows, tensor.columns});
   if (!elements || !cells) return false;
+  if (tensor.holds_integers && (tensor.columns != 1 || tensor.one_value_per_row)) return false;
   if (tensor.columns == 0) return !tensor.one_value_per_row;
   return *elements == (tensor.one_value_per_row ? tensor.rows : *cells);
 }
@@ -45,6 +46,7 @@ void CheckPiece(const std::vector<StateTensor>& tensors, const Piece& piece, int
       refuse("is " + FormatArea(piece.area) + ", which is not within \"" + tensors[tensor].name +
              "\"");
     }
+    if (piece.replica && tensors[tensor].holds_integers) refuse("has one replica's integers");
   }
   if (std::set(piece.tensors.begin(), piece.tensors.end()).size() < piece.tensors.size()) {
     refuse("has a tensor twice");
@@ -60,6 +62,7 @@ TensorInfo Describe(const std::vector<StateTensor>& tensors, const Piece& piece,
   if (!array.tensor) return {prefix + "rows", {array.rows}, {}, IntegerType::kI64};
   const StateTensor& tensor = tensors[*array.tensor];
   TensorInfo info = {prefix + tensor.name + FormatArea(piece.area), {array.rows}, tensor.dtype};
+  if (tensor.holds_integers) info.integers = IntegerType::kI64;
   if (piece.replica) info.name += "@replica-" + std::to_string(*piece.replica);
   if (!tensor.one_value_per_row) info.shape.push_back(array.width);
   return info;
@@ -99,7 +102,7 @@ std::vector<PartArray> LayOutPart(const std::vector<StateTensor>& tensors,
     for (const int32_t index : piece.tensors) {
       const StateTensor& tensor = tensors[index];
       const int64_t width = tensor.one_value_per_row ? 1 : piece.area.width();
-      add({number, index, rows, width, SizeOf(tensor.dtype)});
+      add({number, index, rows, width, tensor.value_bytes()});
     }
   }
   return arrays;

@@ -156,6 +156,7 @@ class PartWriter::Impl {
 
   void CheckValues(const PartArray& array, std::span<const std::byte> bytes) {
     const StateTensor& tensor = tensors_[*array.tensor];
+    if (tensor.holds_integers) return;
     const std::optional<int64_t> found = FindNotFinite(bytes, tensor.dtype);
     if (!found) return;
     const int64_t value = (position() - array.offset) / array.value_bytes + *found;

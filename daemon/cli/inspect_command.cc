@@ -90,6 +90,14 @@ std::string TensorTable(const v1::Inspection& report) {
   return TextTable(rows);
 }
 
+std::string KeyedTableTable(const v1::Inspection& report) {
+  std::vector<TextRow> rows = {{"KEYED TABLE", "IDS", "CAPACITY"}};
+  for (const v1::InspectedKeyedTable& table : report.keyed_tables()) {
+    rows.push_back({table.name(), fmt::to_string(table.ids()), fmt::to_string(table.capacity())});
+  }
+  return TextTable(rows);
+}
+
 }  // namespace
 
 ExitCode RunInspect(const Arguments& arguments) {
@@ -101,6 +109,7 @@ ExitCode RunInspect(const Arguments& arguments) {
     if (!report.path().empty()) {
       PrintResult("\nThe model in " + Printable(report.path()) + ":\n\n" + ModuleTable(report));
       PrintResult("\n" + TensorTable(report));
+      if (!report.keyed_tables().empty()) PrintResult("\n" + KeyedTableTable(report));
     }
   }
   ExitCode code = ExitCode::kSuccess;

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <stdexcept>
+#include <string_view>
 #include <vector>
 
 #include "pipeline/model/model_tree.h"
@@ -22,6 +23,8 @@ namespace {
 
 namespace fs = std::filesystem;
 using Folder = v1::InspectedFolder;
+
+constexpr std::string_view kIntegersName = "int64";
 
 // Paths and errors need not be UTF-8.
 std::string Text(const std::string& bytes) {
@@ -57,13 +60,46 @@ void AddModules(const ModelTree& model, v1::Inspection& report) {
   }
 }
 
-void AddTensor(const std::string& name, const std::vector<int64_t>& shape, RowFormat format,
+void AddTensor(const std::string& name, const std::vector<int64_t>& shape, std::string_view dtype,
                int64_t bytes, v1::Inspection& report) {
   v1::InspectedTensor& tensor = *report.add_tensors();
   tensor.set_name(name);
   tensor.mutable_shape()->Assign(shape.begin(), shape.end());
-  tensor.set_dtype(std::string(RowFormatName(format)));
+  tensor.set_dtype(std::string(dtype));
   tensor.set_bytes(bytes);
+}
+
+void AddKeyedTable(const std::string& name, int64_t capacity, int64_t ids, v1::Inspection& report) {
+  v1::InspectedKeyedTable& table = *report.add_keyed_tables();
+  table.set_name(name);
+  table.set_capacity(capacity);
+  table.set_ids(ids);
+}
+
+void AddTensors(const CheckpointReader& checkpoint, v1::Inspection& report) {
+  for (const StateTensor& tensor : checkpoint.tensors()) {
+    if (tensor.holds_integers) {
+      AddTensor(tensor.name, tensor.shape, kIntegersName, tensor.rows * tensor.value_bytes(),
+                report);
+      continue;
+    }
+    AddTensor(tensor.name, tensor.shape, RowFormatName(RowFormatOf(tensor.dtype)),
+              StoredBytes({tensor.name, tensor.shape, tensor.dtype}), report);
+    if (const StateTensor* tokens = checkpoint.Find(TokensKey(tensor.name))) {
+      AddKeyedTable(TableNameIn(tensor.name), tensor.rows, tokens->rows, report);
+    }
+  }
+}
+
+void AddTensors(const ExportReader& exported, v1::Inspection& report) {
+  for (const auto& [name, stored] : exported.tensors()) {
+    AddTensor(name, stored.shape, RowFormatName(stored.format), stored.rows * stored.row_bytes(),
+              report);
+    if (!stored.keys) continue;
+    const int64_t ids = stored.keys->count;
+    AddTensor(TokensKey(name), {ids}, kIntegersName, ids * int64_t{sizeof(int64_t)}, report);
+    AddKeyedTable(stored.table, stored.rows, ids, report);
+  }
 }
 
 void Summarize(const v1::CheckpointManifest& manifest, Folder& folder) {
@@ -111,10 +147,7 @@ const Folder& AddCheckpoint(const fs::path& path, v1::Inspection& report) {
     if (report.verified()) checkpoint.Verify();
     if (!report.path().empty()) return;
     AddModules(*RebuildModel(checkpoint.manifest().training().model()), report);
-    for (const StateTensor& tensor : checkpoint.tensors()) {
-      AddTensor(tensor.name, tensor.shape, RowFormatOf(tensor.dtype),
-                StoredBytes({tensor.name, tensor.shape, tensor.dtype}), report);
-    }
+    AddTensors(checkpoint, report);
     report.set_path(folder.path());
   });
 }
@@ -136,9 +169,7 @@ void AddExport(const fs::path& path, v1::Inspection& report) {
     const std::shared_ptr<const ModelTree> model = RebuildModel(exported.manifest().model());
     if (!report.path().empty()) return;
     AddModules(*model, report);
-    for (const auto& [name, stored] : exported.tensors()) {
-      AddTensor(name, stored.shape, stored.format, stored.rows * stored.row_bytes(), report);
-    }
+    AddTensors(exported, report);
     report.set_path(folder.path());
   });
 }

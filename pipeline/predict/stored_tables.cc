@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <map>
+#include <stdexcept>
 #include <string>
 
 #include "kernels/processors.h"
 #include "pipeline/embedding/positions.h"
+#include "pipeline/keyed/bags.h"
 #include "pipeline/model/parameter_layout.h"
 #include "proto/job_schema.h"
 
@@ -32,6 +34,11 @@ StoredTables::StoredTables(const ExportedModel& model, int threads)
     : weights_(model.files().folder() / kExportWeightsName), threads_(threads) {
   const JobSchema schema = SchemaOf(model.InputJob());
   const std::map<std::string, std::string> keys = ProcessorKeys(*model.tree().architecture());
+  std::vector<const KeyIndex*> indexes;
+  indexes.reserve(schema.tables.size());
+  for (const TableSchema& table : schema.tables) {
+    indexes.push_back(LoadKeys(model.files(), table));
+  }
   for (const SparseFeatureSchema& sparse : schema.sparse) {
     Feature& feature =
         features_.emplace_back(model.files().Table(schema.tables[sparse.table].name));
@@ -40,7 +47,9 @@ StoredTables::StoredTables(const ExportedModel& model, int threads)
       throw DamagedExport(model.files().folder() / kExportWeightsName, "it has just changed");
     }
     feature.column = columns_;
-    columns_ += table.columns;
+    feature.max_length = sparse.max_length;
+    feature.keys = indexes[sparse.table];
+    columns_ += table.columns * std::max(1, sparse.max_length);
     feature.is_mean = sparse.spec.embedding().pooling() == v1::EmbeddingSpec::MEAN;
     for (const v1::Transform& transform : sparse.spec.transforms()) {
       if (transform.has_position_weights()) feature.processor = ProcessorKind::kPositionWeights;
@@ -50,6 +59,38 @@ StoredTables::StoredTables(const ExportedModel& model, int threads)
     if (feature.processor)
       feature.parameters = model.ReadParameter(keys.at(sparse.spec.columns(0)));
   }
+}
+
+const KeyIndex* StoredTables::LoadKeys(const ExportReader& files, const TableSchema& table) {
+  const StoredRows& stored = files.Table(table.name);
+  if (stored.keys.has_value() != table.keyed.has_value()) {
+    throw DamagedExport(
+        files.folder() / kExportManifestName,
+        "it is at odds with itself on whether table \"" + table.name + "\" is keyed");
+  }
+  if (!stored.keys) return nullptr;
+  std::vector<uint64_t> tokens(stored.keys->count);
+  files.ReadKeys(stored, /*first_row=*/0, tokens);
+  try {
+    return &keys_.emplace_back(tokens);
+  } catch (const std::invalid_argument& fault) {
+    throw DamagedExport(files.folder() / kExportWeightsName,
+                        "in table \"" + table.name + "\", " + fault.what());
+  }
+}
+
+int64_t StoredTables::ResolveKeys(KeyedJagged& features) const {
+  int64_t unknown = 0;
+  if (keys_.empty()) return unknown;
+  EditBags(features, [&](std::span<Jagged> bags) {
+    for (size_t index = 0; index < features_.size(); ++index) {
+      const Feature& feature = features_[index];
+      if (feature.keys == nullptr) continue;
+      feature.keys->Translate(bags[index].values);
+      unknown += SettleUnknownIds(bags[index], feature.max_length > 0);
+    }
+  });
+  return unknown;
 }
 
 void StoredTables::Pool(const KeyedJagged& features, const Matrix& pooled) {
@@ -62,7 +103,12 @@ void StoredTables::Pool(const KeyedJagged& features, const Matrix& pooled) {
     for (const Feature& feature : features_) {
       row.resize(feature.table.columns);
       for (int64_t bag = first; bag < std::min(first + kBagsPerTask, pooled.rows); ++bag) {
-        PoolBag(feature, bag, row, pooled.data + bag * pooled.stride + feature.column);
+        float* target = pooled.data + bag * pooled.stride + feature.column;
+        if (feature.max_length > 0) {
+          CopySequence(feature, bag, target);
+        } else {
+          PoolBag(feature, bag, row, target);
+        }
       }
     }
   }
@@ -105,6 +151,20 @@ void StoredTables::PoolBag(const Feature& feature, int64_t bag, std::span<float>
     for (size_t column = 0; column < row.size(); ++column) {
       sum[column] += weight * row[column];
     }
+  }
+}
+
+void StoredTables::CopySequence(const Feature& feature, int64_t bag, float* vectors) const {
+  const Jagged& bags = *feature.bags;
+  const StoredRows& table = feature.table;
+  const int64_t begin = bags.offsets[bag];
+  const int64_t length = std::min<int64_t>(bags.offsets[bag + 1] - begin, feature.max_length);
+  std::fill_n(vectors, feature.max_length * table.columns, 0.0F);
+  for (int64_t position = 0; position < length; ++position) {
+    const int64_t row = bags.values[begin + position];
+    if (row == kNoRow) continue;
+    DecodeRow(table.format, weights_.data() + table.offset + row * table.row_bytes(),
+              std::span(vectors + position * table.columns, table.columns));
   }
 }
 

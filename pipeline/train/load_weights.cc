@@ -5,7 +5,9 @@
 #include <stdexcept>
 #include <string>
 
+#include "pipeline/keyed/key_maps.h"
 #include "pipeline/train/weights_file.h"
+#include "pipeline/train/weights_keys.h"
 #include "serializer/export_writer.h"
 #include "serializer/safetensors.h"
 
@@ -15,6 +17,7 @@ namespace {
 struct StoredWeights {
   int64_t offset = 0;
   RowFormat format = RowFormat::kFp32;
+  StoredTensor tokens;  // A keyed table's.
 };
 
 RowFormat FormatOf(const TensorInfo& stored, const ShardedTensor& tensor,
@@ -28,6 +31,29 @@ RowFormat FormatOf(const TensorInfo& stored, const ShardedTensor& tensor,
       fmt::format("{}: tensor \"{}\" has the type {}, and only F32, F16, BF16 and the quantized "
                   "tables of an export are read. Save it as floats.",
                   path, stored.name, TypeNameOf(stored)));
+}
+
+// Takes a keyed table's tokens out of `unused`.
+StoredTensor MatchTokens(const ShardedTensor& table, std::map<std::string, StoredTensor>& unused,
+                         const std::string& path) {
+  const std::string name = TokensKey(table.info.name);
+  const auto entry = unused.extract(name);
+  if ((table.keys == nullptr) != entry.empty()) {
+    throw std::runtime_error(fmt::format(
+        "{}: init.weights has {} tensor \"{}\", which says whose the rows are, but the job's table "
+        "\"{}\" is {}. Set `keyed` as it was when these weights were made.",
+        path, entry.empty() ? "no" : "the", name, table.table,
+        entry.empty() ? "keyed" : "not keyed"));
+  }
+  if (entry.empty()) return {};
+  const TensorInfo& stored = entry.mapped().info;
+  if (stored.integers == IntegerType::kI64 && stored.shape.size() == 1 &&
+      stored.shape.front() <= table.info.rows) {
+    return entry.mapped();
+  }
+  throw std::runtime_error(
+      fmt::format("{}: tensor \"{}\" is {} {}. It must be a list of at most {} I64 tokens.", path,
+                  name, TypeNameOf(stored), FormatShape(stored.shape), table.info.rows));
 }
 
 // The file's tensor for each of the model's.
@@ -56,7 +82,7 @@ std::vector<StoredWeights> Match(const ReadOnlyFile& file,
           path, entry.key(), FormatShape(stored.shape), FormatShape(shape),
           IsQuantized(format) ? " in quantized bytes" : ""));
     }
-    matches.push_back({entry.mapped().offset, format});
+    matches.push_back({entry.mapped().offset, format, MatchTokens(tensor, unused, path)});
   }
   if (!unused.empty()) {
     throw std::runtime_error(
@@ -97,7 +123,8 @@ void LoadWeights(const std::filesystem::path& path, const std::vector<ShardedTen
   std::vector<std::byte> held;
   for (size_t index = 0; index < tensors.size(); ++index) {
     const StateTensor& tensor = tensors[index].info;
-    const auto [offset, format] = matches[index];
+    const auto& [offset, format, tokens] = matches[index];
+    if (tensors[index].keys != nullptr) LoadKeys(file, tokens, tensors[index].keys->rows, beat);
     const int64_t row_bytes = RowBytes(format, tensor.columns);
     const int64_t chunk_rows = ExportTensor{tensor}.RowsPerChunk();
     for (const ShardedTensor::Part& part : tensors[index].parts) {

@@ -2,7 +2,9 @@
 #include <cstring>
 #include <optional>
 
+#include "pipeline/keyed/key_maps.h"
 #include "pipeline/train/weights_file.h"
+#include "pipeline/train/weights_keys.h"
 #include "proto/job_schema.h"
 #include "serializer/export_folder.h"
 #include "serializer/export_writer.h"
@@ -97,7 +99,9 @@ class RowGatherer {
 };
 
 ExportTensor ExportTensorOf(const ShardedTensor& tensor) {
-  return {tensor.info, tensor.table};
+  ExportTensor exported = {tensor.info, tensor.table};
+  if (tensor.keys != nullptr) exported.keys = tensor.keys->rows.used_rows();
+  return exported;
 }
 
 // Leaves the parts that this rank must know of: all of one copy on the writer, and elsewhere at
@@ -136,6 +140,10 @@ void SaveExport(const std::filesystem::path& folder, std::vector<ShardedTensor> 
   if (everyone.rank() == kWriter)
     writer.emplace(ContentsOf(request, tensors), sink.emplace(folder));
 
+  for (const ShardedTensor& tensor : tensors) {
+    if (tensor.keys == nullptr) continue;
+    SaveKeys(tensor.keys->rows, everyone, writer ? &*writer : nullptr, beat);
+  }
   RowGatherer gatherer(device, stream, everyone);
   for (const ShardedTensor& tensor : tensors) {
     const int64_t chunk_rows = ExportTensorOf(tensor).RowsPerChunk();

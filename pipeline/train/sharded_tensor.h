@@ -9,6 +9,8 @@
 
 namespace tessera {
 
+struct KeyMap;
+
 // A tensor of the model's state dict, and who holds which rectangle of it. A dense parameter is one
 // column of all its elements.
 struct ShardedTensor {
@@ -32,6 +34,7 @@ struct ShardedTensor {
   std::string table;  // Its name in the job. Empty for a dense parameter.
   Spread spread = Spread::kCopied;
   std::vector<Part> parts;  // By owner. None is empty.
+  KeyMap* keys = nullptr;   // A keyed table's: this rank's share of its ids.
 };
 
 }  // namespace tessera

@@ -49,6 +49,7 @@ std::vector<ShardedTensor> Shard::StateDict() const {
   tensors.reserve(route.tiling.tables.size() + parameters.list().size());
   for (const TiledTable& table : route.tiling.tables) {
     tensors.push_back(TensorOf(table, table_keys.at(tensors.size()), topology));
+    tensors.back().keys = keys->Find(static_cast<int32_t>(tensors.size() - 1));
   }
   for (int32_t index = 0; index < std::ssize(route.local_tiles); ++index) {
     auto [table, tile] = route.local_tiles[index];

@@ -58,6 +58,10 @@ void ReadCorner(const CheckpointReader& reader, const StateTensor& tensor) {
   FuzzRequire(std::ranges::is_sorted(rows) &&
                   (rows.empty() || (rows.front() >= 0 && rows.back() < area.rows())),
               "listed rows rise within the area");
+  if (tensor.holds_integers) {
+    std::vector<int64_t> values(area.rows());
+    return reader.ReadIntegers(tensor.name, area.row_begin, values);
+  }
   ReadFloats(reader, tensor.name, area, 0);
   ReadFloats(reader, tensor.name, area);
 }

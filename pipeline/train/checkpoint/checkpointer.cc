@@ -115,6 +115,7 @@ void Checkpointer::Begin(const SavePoint& point, bool may_snapshot) {
 
   const LooseState loose = CollectLooseState(parts_, point.looked_up_early);
   const std::unique_ptr<PartPlan> plan = PlanPart(loose, /*is_last=*/!may_snapshot);
+  AddKeys(*plan);
   SaveTask task = TaskFor(point, *plan);
   Stream& stream = parts_.stages.compute_stream();
   if (!may_snapshot || !AgreeOnSnapshot(plan->bytes())) {
@@ -157,6 +158,17 @@ std::unique_ptr<PartPlan> Checkpointer::PlanPart(const LooseState& loose, bool i
   if (SumOverRanks(group, 2 * increment->bytes() - full->bytes()) >= 0) return full;
   write_.checkpoint.set_base_step(base_->step);
   return increment;
+}
+
+void Checkpointer::AddKeys(PartPlan& plan) {
+  const int64_t after_step =
+      write_.checkpoint.has_base_step() ? base_->step : KeyShare::kBeforeAllSteps;
+  for (const ShardedTensor& tensor : parts_.shard.StateDict()) {
+    for (KeyLists& lists : KeyListsOf(tensor, after_step)) {
+      plan.AddKeys(std::move(lists));
+      control_.Beat("snapshot");
+    }
+  }
 }
 
 // One rank that had to wait for its write would keep the others waiting anyway.

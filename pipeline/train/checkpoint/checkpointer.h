@@ -73,6 +73,7 @@ class Checkpointer {
   void Begin(const SavePoint& point, bool may_snapshot);
   int64_t AgreeOnRequest();
   std::unique_ptr<PartPlan> PlanPart(const LooseState& loose, bool is_last);
+  void AddKeys(PartPlan& plan);
   bool AgreeOnSnapshot(int64_t bytes);
   SaveTask TaskFor(const SavePoint& point, const PartPlan& plan) const;
   // False if no write was under way.

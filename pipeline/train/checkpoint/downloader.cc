@@ -84,7 +84,7 @@ void Downloader::Gather(const Extent& extent, std::span<const int64_t> rows, std
     descriptors_.Upload(handle);
     device_.kernels().PackRows(
         {descriptors_.mirrored<TileView>(tile_at, 1), descriptors_.mirrored<RowList>(list_at, 1),
-         OptimizerKind::kSgd, packed_.device<float>()},
+         /*with_state=*/false, packed_.device<float>()},
         handle);
     packed_.Download(handle);
   });

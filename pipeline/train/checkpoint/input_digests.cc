@@ -8,6 +8,8 @@
 #include <span>
 
 #include "pipeline/data/vocabulary.h"
+#include "pipeline/model/exported/exported_module.h"
+#include "pipeline/model/model_tree.h"
 #include "proto/job_schema.h"
 #include "proto/message_text.h"
 #include "serializer/file.h"
@@ -98,6 +100,11 @@ std::vector<std::string> CompareInputs(const v1::TrainingRecord& saved,
     CompareFiles(saved.train_files(), now.train_files(), differences);
   }
   CompareFiles(saved.vocabularies(), now.vocabularies(), differences);
+  if (now.spec().model().has_exported() &&
+      ExportedProgramOf(*RebuildModel(saved.model())->architecture()) !=
+          ExportedProgramOf(*RebuildModel(now.model())->architecture())) {
+    differences.emplace_back("model.exported.file computes something else");
+  }
   return differences;
 }
 

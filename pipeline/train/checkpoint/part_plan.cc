@@ -54,13 +54,30 @@ PartPlan::PartPlan(const Shard& shard, const JobConfig& config, const LooseState
     if (tensor.spread == ShardedTensor::Spread::kTiled && topology_.replica_count() > 1) {
       AddUnsyncedRows(tensor, loose);
     }
-    if (tensor.table.empty() && config.dense_optimizer.kind != OptimizerKind::kSgd) {
+    if (tensor.table.empty() && config.optimizers.dense.kind != OptimizerKind::kSgd) {
       AddStepCount(tensor, shard.counters.dense_steps);
     }
   }
   if (!loose.early_batch) return;
   for (const EarlyColumns& columns : EarlyColumnsOf(shard, state_dict)) {
     AddEarlyBatch(columns, *loose.early_batch);
+  }
+}
+
+void PartPlan::AddKeys(KeyLists lists) {
+  const KeyLists& kept = key_lists_.emplace_back(std::move(lists));
+  Piece piece = {.area = {0, kept.size, 0, 1}};
+  for (const std::string& name : kept.names) {
+    piece.tensors.push_back(AddTensor(IntegerList(name, kept.size)));
+  }
+  if (kept.rows.empty()) return;
+  if (std::ssize(kept.rows) < kept.size) {
+    piece.listed_rows = std::ssize(kept.rows);
+    AddExtent(OnHost(kept.rows));
+  }
+  pieces_.push_back(piece);
+  for (const std::vector<int64_t>& values : kept.values) {
+    AddExtent(OnHost(values));
   }
 }
 

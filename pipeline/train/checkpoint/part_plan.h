@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "pipeline/embedding/row_set.h"
+#include "pipeline/train/checkpoint/key_state.h"
 #include "pipeline/train/checkpoint/state_arrays.h"
 #include "serializer/pieces.h"
 
@@ -55,6 +56,9 @@ class PartPlan {
            const std::vector<RowSelection>* changes);
   PartPlan(const PartPlan&) = delete;
 
+  // Adds this rank's entries of a keyed table's map.
+  void AddKeys(KeyLists lists);
+
   // The same on every rank.
   const std::vector<StateTensor>& tensors() const { return tensors_; }
   const std::vector<Piece>& pieces() const { return pieces_; }
@@ -90,6 +94,7 @@ class PartPlan {
   int64_t bands_dealt_ = 0;
   std::deque<std::vector<int64_t>> row_lists_;
   std::deque<std::vector<float>> host_values_;
+  std::deque<KeyLists> key_lists_;
 };
 
 }  // namespace tessera

@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "pipeline/train/checkpoint/input_digests.h"
+#include "pipeline/train/checkpoint/key_state.h"
 #include "pipeline/train/checkpoint/loading.h"
 #include "pipeline/train/checkpoint/loose_state.h"
 #include "proto/resumption.h"
@@ -62,6 +63,7 @@ bool LoadState(const TrainerParts& parts, const CheckpointReader& reader, const 
     for (const ShardedTensor::Part& part : tensor.parts) {
       if (part.data != nullptr) loader.Add(part, arrays, {tensor.info.rows}, replica);
     }
+    if (tensor.keys != nullptr) RestoreKeys(tensor, reader, reader.manifest().step(), headway);
   }
   loader.Load(reader, parts.device, stream, headway);
 

@@ -45,8 +45,10 @@ TableMatcher::TableMatcher(const v1::TrainingRecord& saved, const v1::JobSpec& j
       schema_(SchemaOf(job)),
       checkpoint_(std::move(checkpoint)) {}
 
-TableMatch TableMatcher::Match(const std::string& table, const StateTensor& saved,
-                               const StateTensor& now) const {
+TableMatch TableMatcher::Match(const ShardedTensor& tensor, const StateTensor& saved,
+                               const StateTensor* saved_tokens) const {
+  const std::string& table = tensor.table;
+  const StateTensor& now = tensor.info;
   const int64_t common_rows = std::min(saved.rows, now.rows);
   const std::string resizing = fmt::format("it had {} rows of {}, and has {} rows of {}",
                                            saved.rows, saved.columns, now.rows, now.columns);
@@ -56,6 +58,14 @@ TableMatch TableMatcher::Match(const std::string& table, const StateTensor& save
 
   const IdSource source = IdSourceOf(job_, schema_, table);
   const v1::InputDigest* before = SavedVocabularyOf(table);
+  if (tensor.keys != nullptr || saved_tokens != nullptr) {
+    // Its keys would be the numbers of the vocabulary's lines.
+    const bool has_other_ids = before != nullptr && !source.vocabulary.empty() &&
+                               DigestVocabulary(source.vocabulary).checksum() != before->checksum();
+    if (!has_other_ids) return MatchKeyed(tensor, saved_tokens);
+    return ApplyPolicy(table, "its vocabulary has changed", common_rows,
+                       "its keys are the numbers of that vocabulary's entries");
+  }
   if (before != nullptr && !source.vocabulary.empty()) {
     if (!BeginsWith(source.vocabulary, *before)) {
       return ApplyPolicy(table, "its vocabulary has changed, and not just at its end", common_rows,
@@ -74,6 +84,22 @@ TableMatch TableMatcher::Match(const std::string& table, const StateTensor& save
   return ApplyPolicy(
       table, resizing, common_rows,
       source.is_hashed ? "its ids are hashed, so another size moves them all" : nullptr);
+}
+
+// Only the rows in use are loaded, so the others start as they would in a new job.
+TableMatch TableMatcher::MatchKeyed(const ShardedTensor& tensor,
+                                    const StateTensor* saved_tokens) const {
+  const int64_t capacity = tensor.info.rows;
+  if (tensor.keys == nullptr || saved_tokens == nullptr) {
+    return ApplyPolicy(tensor.table,
+                       saved_tokens == nullptr ? "it has become keyed" : "it is no longer keyed",
+                       capacity, "ids find their rows in another way");
+  }
+  const int64_t ids = saved_tokens->rows;
+  if (ids <= capacity) return {{{.count = ids}}};
+  return ApplyPolicy(tensor.table,
+                     fmt::format("it held {} ids, and has room for {}", ids, capacity), capacity,
+                     nullptr);
 }
 
 const v1::InputDigest* TableMatcher::SavedVocabularyOf(const std::string& table) const {

@@ -21,10 +21,12 @@ class TableMatcher {
   TableMatcher(const v1::TrainingRecord& saved, const v1::JobSpec& job, std::string checkpoint);
 
   // Throws if its rows would stand for other ids, and `init.resized_tables` does not allow that.
-  TableMatch Match(const std::string& table, const StateTensor& saved,
-                   const StateTensor& now) const;
+  // `saved_tokens` is null unless the table was keyed.
+  TableMatch Match(const ShardedTensor& tensor, const StateTensor& saved,
+                   const StateTensor* saved_tokens) const;
 
  private:
+  TableMatch MatchKeyed(const ShardedTensor& tensor, const StateTensor* saved_tokens) const;
   // Null if its ids come from none.
   const v1::InputDigest* SavedVocabularyOf(const std::string& table) const;
   // `obstacle` is why no rows can be kept, if that is so.

@@ -7,11 +7,12 @@
 #include <stdexcept>
 
 #include "pipeline/train/checkpoint/carry_over.h"
+#include "pipeline/train/checkpoint/key_state.h"
 #include "pipeline/train/checkpoint/loading.h"
 #include "pipeline/train/checkpoint/table_matcher.h"
 #include "proto/checkpoint.pb.h"
 #include "proto/message_text.h"
-#include "proto/resumption.h"
+#include "proto/optimizer_changes.h"
 #include "serializer/allowed_roots.h"
 
 namespace tessera {
@@ -40,10 +41,7 @@ class WarmLoader {
         table_matcher_(saved_, job_, reader.path()) {}
 
   v1::WarmStart Load(const Headway& headway) {
-    if (keeps_state_) {
-      RequireSameOptimizer("sparse", saved_.spec().optimizer().sparse(), job_.optimizer().sparse());
-      RequireSameOptimizer("dense", saved_.spec().optimizer().dense(), job_.optimizer().dense());
-    }
+    if (keeps_state_) RequireSameOptimizers();
     Stream& stream = parts_.stages.compute_stream();
     parts_.shard.Initialize(parts_.device, parts_.config.seed, stream);
     parts_.shard.DrawTables(parts_.device, stream);
@@ -53,7 +51,7 @@ class WarmLoader {
       if (tensor.table.empty()) {
         AddParameter(tensor);
       } else {
-        AddTable(tensor);
+        AddTable(tensor, headway);
       }
       headway();
     }
@@ -67,22 +65,26 @@ class WarmLoader {
   }
 
  private:
-  void RequireSameOptimizer(const char* which, const v1::OptimizerSpec& saved,
-                            const v1::OptimizerSpec& now) const {
-    if (saved.kind_case() == now.kind_case()) return;
+  void RequireSameOptimizers() const {
+    const std::vector<OptimizerChange> changes = OptimizerChangesBetween(saved_.spec(), job_);
+    if (changes.empty()) return;
     throw std::runtime_error(fmt::format(
-        "init.checkpoint: optimizer.{} is {}, but {} has the state of {}. Use the same optimizer, "
+        "init.checkpoint: {} is {}, but {} has the state of {}. Use the same optimizer, "
         "or set init.optimizer to reset.",
-        which, OptimizerName(now), reader_.path().string(), OptimizerName(saved)));
+        changes[0].subject, changes[0].now, reader_.path().string(), changes[0].saved));
   }
 
-  void AddTable(const ShardedTensor& table) {
+  void AddTable(const ShardedTensor& table, const Headway& headway) {
     const StateTensor* saved = reader_.Find(table.info.name);
     if (saved == nullptr) {
       (*report_.mutable_fresh())[table.table] = "the checkpoint has no such table";
       return;
     }
-    const TableMatch match = table_matcher_.Match(table.table, *saved, table.info);
+    const StateTensor* tokens = reader_.FindIntegers(TokensKey(saved->name), saved->rows);
+    const TableMatch match = table_matcher_.Match(table, *saved, tokens);
+    if (table.keys != nullptr && !match.moves.empty()) {
+      RestoreKeys(table, reader_, /*step=*/0, headway);
+    }
     for (const RowMove& rows : match.moves) {
       AddRows(table, rows);
     }
