@@ -3,23 +3,11 @@
 #include <cstdint>
 #include <string>
 
+#include "pipeline/data/fault.h"
+
 namespace tessera {
 
 class DataFile;
-
-enum class Fault : uint8_t {
-  kCellCount,
-  kLabel,
-  kSampleWeight,
-  kNotANumber,
-  kTooLarge,
-  kNotAnId,
-  kIdOutOfRange,
-  kIdWeight,
-  kIdWeightCount,
-  kAge,
-  kAgeCount,
-};
 
 // The first thing that is wrong with a row. Every row of a file may be bad, so the message is only
 // put together on demand. It points into its dataset.
@@ -27,7 +15,7 @@ struct BadRow {
   Fault fault = Fault::kCellCount;
   const DataFile* file = nullptr;
   int64_t place = 0;                    // The row or line, from 1.
-  const std::string* column = nullptr;  // Null for kCellCount.
+  const std::string* column = nullptr;  // Null if the row as a whole is bad.
   std::string found;                    // The quoted value, or the count.
   int64_t expected = 0;                 // The table's rows, or the right count.
 };

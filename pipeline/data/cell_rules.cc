@@ -8,13 +8,13 @@
 #include <cmath>
 #include <concepts>
 #include <limits>
+#include <optional>
 
 #include "pipeline/data/token.h"
 
 namespace tessera {
 namespace {
 
-constexpr double kMissing = std::numeric_limits<double>::quiet_NaN();
 constexpr double kNotANumber = std::numeric_limits<double>::infinity();
 
 // Holds every signed and unsigned 64-bit id.
@@ -22,42 +22,29 @@ using WideId = __int128_t;
 
 // Takes off what from_chars refuses around a number.
 std::string_view Bare(std::string_view text) {
-  while (text.starts_with(' ')) {
-    text.remove_prefix(1);
-  }
-  while (text.ends_with(' ')) {
-    text.remove_suffix(1);
-  }
+  text = Trimmed(text);
   if (text.size() > 1 && text[0] == '+' && text[1] != '-') {
     text.remove_prefix(1);
   }
   return text;
 }
 
-template <typename Number>
+template <std::integral Number>
 bool ParseAll(std::string_view text, Number& number) {
   const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   return error == std::errc() && stop == text.data() + text.size();
 }
 
-double NumberOf(std::integral auto value) {
+double NumberOf(std::integral auto value, NumberStyle /*style*/) {
   return static_cast<double>(value);
 }
 
-double NumberOf(std::floating_point auto value) {
+double NumberOf(std::floating_point auto value, NumberStyle /*style*/) {
   return std::isinf(value) ? kNotANumber : value;
 }
 
-double NumberOf(std::string_view text) {
-  text = Bare(text);
-  if (text.empty()) {
-    return kMissing;
-  }
-  if (int64_t whole = 0; ParseAll(text, whole)) {
-    return NumberOf(whole);
-  }
-  double number = 0;
-  return ParseAll(text, number) ? NumberOf(number) : kNotANumber;
+double NumberOf(std::string_view text, NumberStyle style) {
+  return ParseNumber(text, style);
 }
 
 // For one table, an id outside it becomes the least such id with the same remainder.
@@ -99,34 +86,51 @@ int64_t RowCode(std::string_view text, int64_t table_rows) {
   if (uint64_t id = 0; ParseAll(text, id)) {
     return RowCode(id, table_rows);
   }
-  int64_t negative = 0;
-  return ParseAll(text, negative) ? RowCode(negative, table_rows) : kNotAnId;
+  if (int64_t negative = 0; ParseAll(text, negative)) {
+    return RowCode(negative, table_rows);
+  }
+  if (const std::optional<bool> truth = ParseTruth(text)) {
+    return RowCode(*truth ? 1 : 0, table_rows);
+  }
+  return IsMissingWord(text) ? kNoId : kNotAnId;
 }
 
 int64_t CodeOfToken(int64_t token, int64_t table_rows) {
   return table_rows == 0 ? token : RowOfToken(token, table_rows);
 }
 
-int64_t TokenCode(std::string_view text, int64_t table_rows) {
-  return text.empty() ? kNoId : CodeOfToken(TokenOf(text), table_rows);
+// The longest double without an exponent has 327 characters.
+using Digits = std::array<char, 400>;
+
+std::string_view IdText(std::string_view id, Digits& /*digits*/) {
+  return id;
 }
 
-int64_t TokenCode(std::integral auto id, int64_t table_rows) {
-  std::array<char, 24> text;
-  const char* end = std::to_chars(text.begin(), text.end(), id).ptr;
-  return TokenCode(std::string_view(text.data(), end), table_rows);
+std::string_view IdText(std::integral auto id, Digits& digits) {
+  return {digits.data(), std::to_chars(digits.begin(), digits.end(), id).ptr};
 }
 
-int64_t TokenCode(std::floating_point auto id, int64_t table_rows) {
-  if (!std::isfinite(id)) {
-    return std::isnan(id) ? kNoId : kNotAnId;
+std::string_view IdText(std::floating_point auto id, Digits& digits) {
+  if (std::isnan(id)) {
+    return {};
   }
   if (id == std::trunc(id) && std::abs(id) < 0x1p63) {
-    return TokenCode(static_cast<int64_t>(id), table_rows);
+    return IdText(static_cast<int64_t>(id), digits);
   }
-  std::array<char, 400> text;  // The longest double without an exponent has 327 characters.
-  const char* end = std::to_chars(text.begin(), text.end(), id, std::chars_format::fixed).ptr;
-  return TokenCode(std::string_view(text.data(), end), table_rows);
+  return {digits.data(),
+          std::to_chars(digits.begin(), digits.end(), id, std::chars_format::fixed).ptr};
+}
+
+template <typename Id>
+int64_t TokenCode(Id id, int64_t table_rows) {
+  if constexpr (std::floating_point<Id>) {
+    if (std::isinf(id)) {
+      return kNotAnId;
+    }
+  }
+  Digits digits;
+  const std::string_view text = IdText(id, digits);
+  return text.empty() ? kNoId : CodeOfToken(TokenOf(text), table_rows);
 }
 
 template <typename Result, typename Convert>
@@ -152,7 +156,23 @@ void AppendParts(std::string_view text, std::string_view separator,
 }  // namespace
 
 void ToNumbers(const Cells& cells, std::vector<double>& numbers) {
-  ConvertValues(cells, numbers, [](auto value) { return NumberOf(value); });
+  ConvertValues(cells, numbers,
+                [style = cells.style](auto value) { return NumberOf(value, style); });
+}
+
+bool HingesOnDecimalMark(const Cells& cells, size_t item) {
+  const auto* texts = std::get_if<std::vector<std::string_view>>(&cells.values);
+  if (texts == nullptr) {
+    return false;
+  }
+  const std::string_view text = Trimmed((*texts)[cells.ValueIndex(item)]);
+  return ParseWithMark(text, '.') || ParseWithMark(text, ',');
+}
+
+double AsStored(double bound, const Cells& cells) {
+  const bool rounds = std::holds_alternative<std::vector<float>>(cells.values) &&
+                      std::abs(bound) <= std::numeric_limits<float>::max();
+  return rounds ? static_cast<float>(bound) : bound;
 }
 
 void ToIdCodes(const Cells& cells, const ColumnUse& use, std::vector<int64_t>& codes) {
@@ -162,6 +182,16 @@ void ToIdCodes(const Cells& cells, const ColumnUse& use, std::vector<int64_t>& c
   } else {
     ConvertValues(cells, codes, [table_rows](auto value) { return RowCode(value, table_rows); });
   }
+}
+
+std::string IdTextOf(const Cells& cells, size_t item) {
+  const int64_t index = cells.ValueIndex(item);
+  if (index == Cells::kNull) {
+    return "";
+  }
+  Digits digits;
+  const auto text_of = [&](const auto& values) { return IdText(values[index], digits); };
+  return std::string(WithoutPointZero(std::visit(text_of, cells.values)));
 }
 
 void SplitText(Cells& cells, std::string_view separator) {

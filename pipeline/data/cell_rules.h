@@ -14,14 +14,23 @@
 
 namespace tessera {
 
-// An empty value or a NaN gives NaN. Anything else that is no finite number gives +infinity.
+// A missing value gives NaN. Anything else that is not one finite number gives +infinity.
 void ToNumbers(const Cells& cells, std::vector<double>& numbers);
+
+// Whether an item that gave +infinity would be a number, if the job stated a decimal mark.
+bool HingesOnDecimalMark(const Cells& cells, size_t item);
+
+// A job's bound as the column would hold it, so that a 32-bit 3.3 is at least 3.3.
+double AsStored(double bound, const Cells& cells);
 
 // An id code is a row number or a token, as `use` has it, or kNoId, or this. Row numbers stop short
 // of the two, and a token meets one of them once in 2^63 times.
 inline constexpr int64_t kNotAnId = kNoId + 1;
 
 void ToIdCodes(const Cells& cells, const ColumnUse& use, std::vector<int64_t>& codes);
+
+// The text whose token an item has. Empty if it is missing.
+std::string IdTextOf(const Cells& cells, size_t item);
 
 template <typename Result>
 void Spread(const Cells& cells, Result of_null, std::vector<Result>& results,

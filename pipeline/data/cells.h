@@ -8,6 +8,9 @@
 #include <variant>
 #include <vector>
 
+#include "pipeline/data/fault.h"
+#include "pipeline/data/number_text.h"
+
 namespace tessera {
 
 // Some rows of one column, as any file format delivers them. A row is a list of items, and an item
@@ -25,6 +28,8 @@ struct Cells {
       values;
   // Holds the text of values that point to nothing longer-lived.
   std::deque<std::string> text;
+  NumberStyle style;  // Of text values.
+  std::vector<RowFlaw> flaws;
 
   size_t FirstItem(size_t row) const { return offsets.empty() ? row : offsets[row]; }
   size_t items() const { return FirstItem(rows); }
@@ -39,6 +44,8 @@ struct Cells {
     offsets.clear();
     indices.clear();
     text.clear();
+    style = {};
+    flaws.clear();
     if (auto* kept = std::get_if<std::vector<Value>>(&values)) {
       kept->clear();
       return *kept;

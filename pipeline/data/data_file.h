@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -15,14 +16,16 @@
 #include "pipeline/data/input_file.h"
 #include "pipeline/data/recipe.h"
 #include "pipeline/data/row_range.h"
+#include "pipeline/data/stored_type.h"
 
 namespace tessera {
 
-// A row of a text file with too few or too many cells.
-struct RaggedRow {
-  size_t row = 0;
-  int64_t cells = 0;
-  int64_t expected_cells = 0;
+// A column as a file declares it.
+struct FileColumn {
+  std::string name;
+  StoredType type = StoredType::kText;
+  bool is_list = false;
+  std::string why_unusable;
 };
 
 // Some rows of one block, numbered from 0.
@@ -34,8 +37,8 @@ class Selection {
   virtual void Read(size_t column, Cells& cells) = 0;
   // A row's number in its file, from 1.
   virtual int64_t PlaceOf(size_t row) const = 0;
-  // Their cells read as empty.
-  virtual std::span<const RaggedRow> ragged_rows() const = 0;
+  // The rows that are bad as a whole. Their cells read as empty.
+  virtual std::span<const RowFlaw> flaws() const = 0;
 };
 
 // A file that has been checked against a recipe and cut into blocks. It holds no descriptor, and
@@ -50,6 +53,8 @@ class DataFile {
 
   // None is empty.
   virtual std::vector<BlockSize> Blocks() const = 0;
+  // How much of the file they cover: all, but for ReadLimits::text_head_bytes.
+  virtual double indexed_share() const = 0;
   // What Selection::PlaceOf counts: "row" or "line".
   virtual std::string_view place_name() const = 0;
   // `ranges` count from the block's start, rise, and are not empty. `input` is this file, and must
@@ -62,9 +67,9 @@ class DataFile {
   FileStamp stamp_;
 };
 
-// The column's index among a file's column names. Throws if it is there twice, or not at all; the
-// message then has the nearest name, `remedy` and what needs the column.
-size_t FindColumn(std::span<const std::string> names, const ColumnUse& use,
-                  std::string_view remedy);
+// Opens the file, and shows `visit` some rows of a block. Throws std::runtime_error, with the path,
+// if the file is unreadable, corrupt or has changed, or if `visit` throws.
+void VisitRows(const DataFile& file, size_t block, std::span<const RowRange> ranges,
+               const std::function<void(Selection&)>& visit);
 
 }  // namespace tessera

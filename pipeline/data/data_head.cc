@@ -1,6 +1,5 @@
 #include "pipeline/data/data_head.h"
 
-#include <algorithm>
 #include <string>
 
 #include "pipeline/data/dataset_index.h"
@@ -20,9 +19,9 @@ DataHead::DataHead(const v1::JobSpec& job, Split split, const AllowedRoots& root
   double all_bytes = 0;
   double indexed_bytes = 0;
   for (const auto& file : dataset_.index_->files) {
-    const int64_t size = file->stamp().size;
+    const auto size = static_cast<double>(file->stamp().size);
     all_bytes += size;
-    indexed_bytes += file->place_name() == "line" ? std::min(size, kTextHeadBytes) : size;
+    indexed_bytes += size * file->indexed_share();
   }
   scale_ *= all_bytes / indexed_bytes;
 }
@@ -32,8 +31,9 @@ const std::vector<BlockSize>& DataHead::blocks() const {
 }
 
 Dataset DataHead::Open(v1::JobSpec job, Split split, const AllowedRoots& roots, double& scale) {
-  auto& entries = split == Split::kTrain ? *job.mutable_data()->mutable_train()
-                                         : *job.mutable_data()->mutable_eval();
+  v1::DataSpec& data = *job.mutable_data();
+  const bool reads_train = split == Split::kTrain || data.has_split();
+  auto& entries = reads_train ? *data.mutable_train() : *data.mutable_eval();
   std::vector<std::string> paths;
   for (const std::string& entry : entries) {
     roots.CheckDataEntry(entry);
@@ -47,7 +47,13 @@ Dataset DataHead::Open(v1::JobSpec job, Split split, const AllowedRoots& roots, 
     }
     scale = static_cast<double>(paths.size()) / kMostFiles;
   }
-  return {job, split, {.resident_bytes = 0, .text_head_bytes = kTextHeadBytes}, roots};
+  const ReadLimits limits = {.resident_bytes = 0, .text_head_bytes = kTextHeadBytes};
+  try {
+    return {job, split, limits, roots};
+  } catch (const EmptySplitError&) {
+    // This side's rows may all lie elsewhere, as the latest ones do. The others stand in for them.
+    return {job, split == Split::kTrain ? Split::kEval : Split::kTrain, limits, roots};
+  }
 }
 
 }  // namespace tessera

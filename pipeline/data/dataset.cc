@@ -3,48 +3,65 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <algorithm>
 #include <stdexcept>
+#include <utility>
 
 #include "pipeline/data/dataset_index.h"
-#include "pipeline/data/file_list.h"
+#include "pipeline/data/file_formats.h"
 #include "pipeline/data/job_compiler.h"
+#include "pipeline/data/labels.h"
 #include "pipeline/data/order.h"
-#include "pipeline/data/parquet_file.h"
-#include "pipeline/data/text_file.h"
+#include "pipeline/data/split_file.h"
 
 namespace tessera {
 namespace {
 
 constexpr int64_t kScoringReadAheadBytes = 32 << 20;
 
-bool IsParquet(const std::string& path, const InputFile& input) {
-  constexpr std::string_view kMagic = "PAR1";
-  const int64_t size = std::min(input.Stamp().size, std::ssize(kMagic));
-  return path.ends_with(".parquet") || input.ReadAt(0, size) == kMagic;
+int64_t RowsOf(const DataFile& file) {
+  int64_t rows = 0;
+  for (const BlockSize& block : file.Blocks()) {
+    rows += block.rows;
+  }
+  return rows;
 }
 
-std::unique_ptr<DataFile> IndexFile(const std::string& path, const AllowedRoots& roots,
-                                    const DatasetIndex& index) {
-  try {
-    const InputFile input(path);
-    roots.CheckOpened(input.descriptor(), path);
-    return IsParquet(path, input) ? IndexParquetFile(path, input, index.recipe, index.limits)
-                                  : IndexTextFile(path, input, index.recipe, index.limits);
-  } catch (const OutsideRootsError&) {
-    throw;
-  } catch (const std::exception&) {
-    RethrowWithPath(path);
+void ListBlocks(DatasetIndex& index) {
+  for (const std::unique_ptr<DataFile>& file : index.files) {
+    size_t block = 0;
+    for (const BlockSize& size : file->Blocks()) {
+      index.blocks.push_back(size);
+      index.places.push_back({.file = file.get(), .block = block++});
+      index.rows += size.rows;
+    }
   }
 }
 
-void AddFile(const std::string& path, const AllowedRoots& roots, DatasetIndex& index) {
-  const DataFile& file = *index.files.emplace_back(IndexFile(path, roots, index));
-  size_t block = 0;
-  for (const BlockSize& size : file.Blocks()) {
-    index.blocks.push_back(size);
-    index.places.push_back({.file = &file, .block = block++});
-    index.rows += size.rows;
+std::string RemedyForEmptySide(const v1::DataSpec::Split& split) {
+  if (split.has_at_least()) {
+    return fmt::format("Set at_least between the least and the greatest number of column \"{}\".",
+                       split.column());
+  }
+  if (!split.values().empty()) {
+    return fmt::format("Name some of the values of column \"{}\", as the files spell them.",
+                       split.column());
+  }
+  return "Move the fraction towards 0.5, or try another seed.";
+}
+
+void KeepSide(const v1::DataSpec::Split& split, bool held_out, DatasetIndex& index) {
+  int64_t all_rows = 0;
+  int64_t own_rows = 0;
+  for (std::unique_ptr<DataFile>& file : index.files) {
+    const int64_t rows = RowsOf(*file);
+    file = SideOf(std::move(file), *index.recipe.split, all_rows, held_out);
+    all_rows += rows;
+    own_rows += RowsOf(*file);
+  }
+  if (own_rows == 0 && all_rows > 0) {
+    throw EmptySplitError(fmt::format("data.split holds out {} of the {} rows of data.train. {}",
+                                      held_out ? "none" : "all", all_rows,
+                                      RemedyForEmptySide(split)));
   }
 }
 
@@ -52,22 +69,29 @@ void AddFile(const std::string& path, const AllowedRoots& roots, DatasetIndex& i
 
 Dataset::Dataset(const v1::JobSpec& job, Split split, const ReadLimits& limits,
                  const AllowedRoots& roots) {
-  const std::string_view field = split == Split::kTrain ? "data.train" : "data.eval";
-  const auto& entries = split == Split::kTrain ? job.data().train() : job.data().eval();
+  const v1::DataSpec& data = job.data();
+  const bool reads_train = split == Split::kTrain || data.has_split();
+  const std::string_view field = reads_train ? "data.train" : "data.eval";
+  const auto& named = reads_train ? data.train() : data.eval();
+  const std::vector<std::string> entries(named.begin(), named.end());
   if (entries.empty()) {
     throw std::runtime_error(fmt::format("{} names no files.", field));
   }
   const auto index = std::make_shared<DatasetIndex>();
-  const JobCompiler compiler(job);
+  const JobCompiler compiler(job, JobCompiler::Purpose::kTraining);
   index->recipe = compiler.MakeRecipe();
   index->program = compiler.MakeProgram();
   index->limits = limits;
-  for (const std::string& entry : entries) {
-    roots.CheckDataEntry(entry);
-    for (const std::string& path : ListFiles(entry)) {
-      AddFile(path, roots, *index);
+  index->files = IndexFiles(entries, roots, index->recipe, limits, index->spool);
+  for (LabelRule& label : index->recipe.labels) {
+    if (label.column && !label.threshold && !label.is_any_number) {
+      label.is_signed = HasSignedLabels(index->files, *label.column);
     }
   }
+  if (data.has_split()) {
+    KeepSide(data.split(), /*held_out=*/split == Split::kEval, *index);
+  }
+  ListBlocks(*index);
   if (index->rows == 0) {
     throw std::runtime_error(
         fmt::format("{} has no rows: there are none in {}.", field, fmt::join(entries, ", ")));
@@ -77,31 +101,18 @@ Dataset::Dataset(const v1::JobSpec& job, Split split, const ReadLimits& limits,
 }
 
 Dataset::Dataset(const v1::JobSpec& job, const ScoringInput& input) {
-  v1::JobSpec unlabeled = job;
-  unlabeled.mutable_data()->clear_label();
-  unlabeled.mutable_data()->clear_weight();
   const auto index = std::make_shared<DatasetIndex>();
-  const JobCompiler compiler(unlabeled);
+  const JobCompiler compiler(job, JobCompiler::Purpose::kScoring);
   index->program = compiler.MakeProgram();
   Recipe& recipe = index->recipe = compiler.MakeRecipe();
-  for (const std::string& name : recipe.text_header) {
-    // A job may read its weight as a feature too.
-    const bool is_read = std::ranges::count(recipe.columns, name, &ColumnUse::name) > 0;
-    if (is_read || (name != job.data().label() && name != job.data().weight())) {
-      recipe.unlabeled_text_header.push_back(name);
-    }
-  }
   for (const std::string& name : input.kept) {
     recipe.kept.push_back(recipe.columns.size());
-    recipe.columns.push_back({.name = name, .may_be_list = true});
+    recipe.columns.push_back({.name = name, .may_be_list = true, .kind = CellKind::kCopied});
   }
   // Each row is read once, in order.
   index->limits = {.resident_bytes = -1, .read_ahead_bytes = kScoringReadAheadBytes};
-  for (const std::string& entry : input.entries) {
-    for (const std::string& path : ListFiles(entry)) {
-      AddFile(path, AllowedRoots(), *index);
-    }
-  }
+  index->files = IndexFiles(input.entries, AllowedRoots(), recipe, index->limits, index->spool);
+  ListBlocks(*index);
   index_ = index;
 }
 

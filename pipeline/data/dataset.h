@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -17,7 +18,14 @@ class JobSpec;
 
 struct DatasetIndex;
 
+// Under `data.split`, both are rows of `data.train`, and every row is in one of them.
 enum class Split { kTrain, kEval };
+
+// `data.split` leaves no row on one side.
+class EmptySplitError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
 
 // Rows that a trained model is to score. They need no label and no weight, and every good row
 // weighs 1.

@@ -12,6 +12,7 @@
 #include "pipeline/data/read_limits.h"
 #include "pipeline/data/recipe.h"
 #include "pipeline/data/rows.h"
+#include "pipeline/data/spool.h"
 
 namespace tessera {
 
@@ -25,6 +26,7 @@ struct DatasetIndex {
   Recipe recipe;
   PostprocProgram program;
   ReadLimits limits;
+  Spool spool;
   std::vector<std::unique_ptr<DataFile>> files;
   // The blocks of all files, in order.
   std::vector<BlockSize> blocks;

@@ -50,9 +50,9 @@ FileStamp InputFile::Stamp() const {
           .inode = status.st_ino};
 }
 
-void InputFile::ReadAt(int64_t offset, std::span<char> bytes) const {
+void ReadFully(int descriptor, int64_t offset, std::span<char> bytes) {
   while (!bytes.empty()) {
-    const ssize_t count = pread(descriptor_, bytes.data(), bytes.size(), offset);
+    const ssize_t count = pread(descriptor, bytes.data(), bytes.size(), offset);
     if (count > 0) {
       offset += count;
       bytes = bytes.subspan(count);
@@ -62,6 +62,10 @@ void InputFile::ReadAt(int64_t offset, std::span<char> bytes) const {
       throw std::system_error(errno, std::generic_category(), "cannot read the file");
     }
   }
+}
+
+void InputFile::ReadAt(int64_t offset, std::span<char> bytes) const {
+  ReadFully(descriptor_, offset, bytes);
 }
 
 std::string InputFile::ReadAt(int64_t offset, int64_t size) const {

@@ -34,6 +34,9 @@ class InputFile {
   int descriptor_;
 };
 
+// Fills all of `bytes` from an open file.
+void ReadFully(int descriptor, int64_t offset, std::span<char> bytes);
+
 // Throws the exception that is being handled, with the path before its message. A system error
 // keeps its code, which tells whether trying again may help.
 [[noreturn]] void RethrowWithPath(const std::string& path);

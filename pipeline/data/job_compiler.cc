@@ -46,6 +46,9 @@ std::vector<int> CountReaders(const PostprocGraph& graph) {
 }
 
 PostprocProgram::Overflow OverflowOf(Type type, const v1::EmbeddingSpec& embedding) {
+  if (embedding.has_keyed()) {
+    return PostprocProgram::Overflow::kKeep;
+  }
   if (type == Type::kHashes) {
     return PostprocProgram::Overflow::kHash;
   }
@@ -55,11 +58,12 @@ PostprocProgram::Overflow OverflowOf(Type type, const v1::EmbeddingSpec& embeddi
 
 }  // namespace
 
-JobCompiler::JobCompiler(const v1::JobSpec& job)
+JobCompiler::JobCompiler(const v1::JobSpec& job, Purpose purpose)
     : job_(job),
+      purpose_(purpose),
       graph_(ResolvePostproc(job)),
       columns_(graph_.values.size()),
-      column_count_(SampleColumns()) {
+      column_count_(SampleRecipe().columns.size()) {
   AssignTypes(job, graph_);
   for (const PostprocGraph::Module& module : graph_.modules) {
     const std::string& path = module.transform.vocabulary().file();
@@ -174,9 +178,10 @@ PostprocProgram JobCompiler::MakeProgram() const {
   std::set<std::string> keys;
   for (const Feature* feature : sparse_) {
     const v1::EmbeddingSpec& embedding = EmbeddingOf(*feature);
+    const Slot ids = embedding.has_keyed() ? tokens_of(feature->value) : slots[feature->value];
     PostprocProgram::SparseOutput output = {
-        .ids = slots[feature->value].index,
-        .is_shared = slots[feature->value].is_shared,
+        .ids = ids.index,
+        .is_shared = ids.is_shared,
         .table_rows = embedding.rows(),
         .overflow = OverflowOf(graph_.values[feature->value].type, embedding),
         .filled_in_weight = feature->weights_are_ages ? 0.0F : 1.0F};

@@ -16,9 +16,11 @@ namespace tessera {
 
 class JobCompiler {
  public:
-  // `job` must be normalized, though it may lack its label, and outlive this. Reads the
-  // vocabularies. Throws std::runtime_error if one is malformed or does not fit its table.
-  explicit JobCompiler(const v1::JobSpec& job);
+  enum class Purpose { kTraining, kScoring };
+
+  // `job` must be normalized, and outlive this. Reads the vocabularies. Throws std::runtime_error
+  // if one is malformed or does not fit its table.
+  JobCompiler(const v1::JobSpec& job, Purpose purpose);
 
   Recipe MakeRecipe() const;
   PostprocProgram MakeProgram() const;
@@ -26,10 +28,6 @@ class JobCompiler {
  private:
   using Feature = PostprocGraph::Feature;
 
-  // The columns that are no part of the graph come first in Recipe::columns.
-  size_t SampleColumns() const {
-    return (job_.data().label().empty() ? 0 : 1) + (job_.data().weight().empty() ? 0 : 1);
-  }
   const v1::EmbeddingSpec& EmbeddingOf(const Feature& feature) const {
     return job_.features(feature.entry).embedding();
   }
@@ -38,13 +36,17 @@ class JobCompiler {
   // What makes `value` of its one input, once that is of the type that the module works on.
   ItemOperation OperationOf(int value) const;
 
+  // Has the columns that are no part of the graph, which come first in Recipe::columns.
+  Recipe SampleRecipe() const;
   void AddColumns(Recipe& recipe) const;
+  void AddTextOptions(Recipe& recipe) const;
   void LimitToTables(Recipe& recipe) const;
   // Passes the cells that give `value` a number from `least` to the largest float.
   NumberCheck CheckOf(int value, double least) const;
   BagCheck CheckOf(const Feature& feature) const;
 
   const v1::JobSpec& job_;
+  Purpose purpose_;
   PostprocGraph graph_;
   std::map<std::string, std::shared_ptr<const Vocabulary>> vocabularies_;  // By path.
   std::vector<size_t> columns_;  // For each value that is a column, its index in Recipe::columns.

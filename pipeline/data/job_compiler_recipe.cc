@@ -51,6 +51,7 @@ CellKind KindOf(Type type) {
 }  // namespace
 
 void JobCompiler::AddColumns(Recipe& recipe) const {
+  const size_t first = recipe.columns.size();
   for (const PostprocGraph::Value& value : graph_.values) {
     if (value.module) {
       continue;
@@ -74,7 +75,7 @@ void JobCompiler::AddColumns(Recipe& recipe) const {
       recipe.columns[ColumnBehind(feature->value)].keeps_gaps = true;
     }
   }
-  for (size_t column = SampleColumns(); column < recipe.columns.size(); ++column) {
+  for (size_t column = first; column < recipe.columns.size(); ++column) {
     std::vector<size_t>& group = recipe.columns[column].may_be_list ? recipe.lists : recipe.scalars;
     recipe.columns[column].place = group.size();
     group.push_back(column);
@@ -82,14 +83,15 @@ void JobCompiler::AddColumns(Recipe& recipe) const {
 }
 
 void JobCompiler::LimitToTables(Recipe& recipe) const {
-  // For each value, the rows of the tables that it reaches, or 0 if they differ or if a module
-  // looks at the ids on the way.
+  // For each value, the rows of the tables that it reaches, or 0 if they differ, if one is keyed or
+  // if a module looks at the ids on the way.
   std::vector<std::optional<int64_t>> rows(graph_.values.size());
   const auto reach = [&](int value, int64_t table_rows) {
     rows[value] = rows[value].value_or(table_rows) == table_rows ? table_rows : 0;
   };
   for (const Feature* feature : sparse_) {
-    reach(feature->value, EmbeddingOf(*feature).rows());
+    const v1::EmbeddingSpec& embedding = EmbeddingOf(*feature);
+    reach(feature->value, embedding.has_keyed() ? 0 : embedding.rows());
   }
   for (int index = static_cast<int>(graph_.values.size()) - 1; index >= 0; --index) {
     const PostprocGraph::Value& value = graph_.values[index];
@@ -153,7 +155,7 @@ BagCheck JobCompiler::CheckOf(const Feature& feature) const {
       Apply(OperationOf(link), ends);
     }
   }
-  if (embedding.out_of_range() != v1::EmbeddingSpec::WRAP) {
+  if (!embedding.has_keyed() && embedding.out_of_range() != v1::EmbeddingSpec::WRAP) {
     check.least = ends.ids.front() < 0 ? 0 : check.least;
     check.most = ends.ids.back() >= embedding.rows() ? embedding.rows() - 1 : check.most;
   }
@@ -161,17 +163,9 @@ BagCheck JobCompiler::CheckOf(const Feature& feature) const {
 }
 
 Recipe JobCompiler::MakeRecipe() const {
-  Recipe recipe;
-  recipe.text_header.assign(job_.data().columns().begin(), job_.data().columns().end());
-  if (!job_.data().label().empty()) {
-    recipe.label = recipe.columns.size();
-    recipe.columns.push_back({.name = job_.data().label()});
-  }
-  if (!job_.data().weight().empty()) {
-    recipe.weight = recipe.columns.size();
-    recipe.columns.push_back({.name = job_.data().weight()});
-  }
+  Recipe recipe = SampleRecipe();
   AddColumns(recipe);
+  AddTextOptions(recipe);
   LimitToTables(recipe);
 
   for (const Feature* feature : dense_) {

@@ -209,6 +209,10 @@ class ChunkCursor {
       for (const Stored& value : stored) {
         values_.push_back(arrow::util::Float16::FromLittleEndian(value.ptr).ToFloat());
       }
+    } else if constexpr (std::is_same_v<Stored, parquet::Int96>) {
+      for (const Stored& value : stored) {
+        values_.push_back(parquet::Int96GetMicroSeconds(value));
+      }
     } else if constexpr (std::is_unsigned_v<Value>) {
       const auto* bits = reinterpret_cast<const std::make_unsigned_t<Stored>*>(stored.data());
       values_.insert(values_.end(), bits, bits + stored.size());
@@ -265,6 +269,8 @@ void VisitTypes(const parquet::ColumnDescriptor& column, Visitor visit) {
     case parquet::Type::INT64:
       return is_unsigned ? visit(parquet::Int64Type(), uint64_t{0})
                          : visit(parquet::Int64Type(), int64_t{0});
+    case parquet::Type::INT96:
+      return visit(parquet::Int96Type(), int64_t{0});
     case parquet::Type::FLOAT:
       return visit(parquet::FloatType(), 0.0F);
     case parquet::Type::DOUBLE:
@@ -280,13 +286,6 @@ void VisitTypes(const parquet::ColumnDescriptor& column, Visitor visit) {
 }
 
 }  // namespace
-
-bool IsReadable(const parquet::ColumnDescriptor& column) {
-  const parquet::LogicalType& type = *column.logical_type();
-  return column.physical_type() != parquet::Type::INT96 &&
-         (type.is_none() || type.is_null() || type.is_int() || type.is_float16() ||
-          type.is_string() || type.is_enum());
-}
 
 void ReadCells(const InputFile& input, const parquet::ColumnDescriptor& column,
                const ColumnChunk& chunk, int64_t group_rows, PageStart start,

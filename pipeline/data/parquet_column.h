@@ -12,12 +12,9 @@
 
 namespace tessera {
 
-// Whether ReadCells can read values of this type.
-bool IsReadable(const parquet::ColumnDescriptor& column);
-
 // Decodes `ranges` of a row group with `group_rows` rows. `start` is a page at or before the first
-// of them. The column holds scalars, or lists of scalars. Throws parquet::ParquetException if the
-// chunk is corrupt.
+// of them. The column holds scalars, or lists of scalars, and an INT96 becomes microseconds. Throws
+// parquet::ParquetException if the chunk is corrupt.
 void ReadCells(const InputFile& input, const parquet::ColumnDescriptor& column,
                const ColumnChunk& chunk, int64_t group_rows, PageStart start,
                std::span<const RowRange> ranges, Cells& cells);

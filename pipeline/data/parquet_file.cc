@@ -8,10 +8,13 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <stdexcept>
 
+#include "pipeline/data/column_names.h"
 #include "pipeline/data/parquet_column.h"
 #include "pipeline/data/parquet_pages.h"
+#include "pipeline/data/parquet_types.h"
 #include "pipeline/data/rows.h"
 
 namespace tessera {
@@ -25,34 +28,19 @@ constexpr int64_t kAssumedItemsPerTextCell = 16;
       fmt::format("{} is corrupt or cut short ({}). Write the file again.", part, error.what()));
 }
 
-// The one leaf column under a top-level field, which must suit `use`.
-int LeafOf(const parquet::SchemaDescriptor& schema, const parquet::schema::Node& field,
-           const ColumnUse& use) {
-  std::vector<int> leaves;
-  for (int leaf = 0; leaf < schema.num_columns(); ++leaf) {
-    if (schema.GetColumnRoot(leaf) == &field) {
-      leaves.push_back(leaf);
+std::shared_ptr<parquet::FileMetaData> ReadFooter(const std::string& path) {
+  return parquet::ParquetFileReader::OpenFile(path, /*memory_map=*/false, ReadingProperties())
+      ->metadata();
+}
+
+// The footer has the count twice, and a damaged one must not make the file pass for empty.
+bool HasRows(const parquet::FileMetaData& footer) {
+  for (int group = 0; group < footer.num_row_groups(); ++group) {
+    if (footer.RowGroup(group)->num_rows() != 0) {
+      return true;
     }
   }
-  if (leaves.size() != 1 || (field.is_group() && !field.logical_type()->is_list()) ||
-      schema.Column(leaves[0])->max_repetition_level() > 1) {
-    throw std::runtime_error(fmt::format(
-        "column \"{}\" holds structs, maps or lists of lists. Flatten it first.", use.name));
-  }
-  const parquet::ColumnDescriptor& column = *schema.Column(leaves[0]);
-  if (column.max_repetition_level() > 0 && !use.may_be_list) {
-    throw std::runtime_error(
-        fmt::format("column \"{}\" holds lists, but the job needs one number from each row. Only "
-                    "features with an embedding take lists.",
-                    use.name));
-  }
-  if (!IsReadable(column)) {
-    const parquet::LogicalType& type = *column.logical_type();
-    throw std::runtime_error(fmt::format(
-        "column \"{}\" has the type {}. Cast it to integers, floats or strings.", use.name,
-        type.is_none() ? parquet::TypeToString(column.physical_type()) : type.ToString()));
-  }
-  return leaves[0];
+  return footer.num_rows() != 0;
 }
 
 ColumnChunk Locate(const parquet::ColumnChunkMetaData& metadata, int64_t file_size) {
@@ -90,16 +78,23 @@ class ParquetFile : public DataFile {
   ParquetFile(const std::string& path, FileStamp stamp, const parquet::FileMetaData& footer,
               const Recipe& recipe, const ReadLimits& limits)
       : DataFile(path, stamp), recipe_(recipe), schema_(footer.schema()->schema_root()) {
+    if (!HasRows(footer)) {
+      return;
+    }
     const parquet::SchemaDescriptor& schema = *footer.schema();
     std::vector<std::string> names(schema.group_node()->field_count());
     for (size_t field = 0; field < names.size(); ++field) {
       names[field] = schema.group_node()->field(field)->name();
     }
-    std::vector<int> leaves;
-    for (const ColumnUse& use : recipe.columns) {
-      const size_t field = FindColumn(names, use, "Correct the name, or leave the file out.");
-      leaves.push_back(LeafOf(schema, *schema.group_node()->field(field), use));
-      columns_.push_back(*schema.Column(leaves.back()));
+    sources_ = FindColumns(names, path, recipe.columns, "Correct the name, or leave the file out.");
+    std::vector<int> leaves(sources_.size());
+    columns_.resize(sources_.size());
+    for (size_t column = 0; column < sources_.size(); ++column) {
+      if (const std::optional<size_t> field = sources_[column].field) {
+        RequireUsable(schema, *field, recipe.columns[column]);
+        leaves[column] = LeafOf(schema, *field);
+        columns_[column] = *schema.Column(leaves[column]);
+      }
     }
     const bool always_compressed = footer.writer_version().VersionLt(
         parquet::ApplicationVersion::PARQUET_CPP_10353_FIXED_VERSION());
@@ -117,6 +112,7 @@ class ParquetFile : public DataFile {
     return sizes;
   }
 
+  double indexed_share() const override { return 1; }
   std::string_view place_name() const override { return "row"; }
 
   std::unique_ptr<Selection> Select(const InputFile& input, size_t block,
@@ -153,12 +149,18 @@ class ParquetFile : public DataFile {
     }
 
     void Read(size_t column, Cells& cells) override {
+      if (!file_.columns_[column]) {
+        FillWithConstant(file_.sources_[column].constant, rows_before_.back(), cells);
+        return;
+      }
+      const parquet::ColumnDescriptor& stored = *file_.columns_[column];
       const ColumnChunk& chunk = group_.chunks[column];
       try {
         const PageStart start = block_.rows.begin == 0
                                     ? PageStart{.offset = chunk.begin}
                                     : file_.PageOf(input_, chunk, column, ranges_.front().begin);
-        ReadCells(input_, file_.columns_[column], chunk, group_.rows.size(), start, ranges_, cells);
+        ReadCells(input_, stored, chunk, group_.rows.size(), start, ranges_, cells);
+        InterpretCells(stored, file_.recipe_.columns[column].kind, cells);
       } catch (const parquet::ParquetException& error) {
         ThrowCorrupt(
             fmt::format("column \"{}\", in rows {} to {},", file_.recipe_.columns[column].name,
@@ -172,7 +174,7 @@ class ParquetFile : public DataFile {
       return group_.rows.begin + ranges_[range].begin + (row - rows_before_[range]) + 1;
     }
 
-    std::span<const RaggedRow> ragged_rows() const override { return {}; }
+    std::span<const RowFlaw> flaws() const override { return {}; }
 
    private:
     const ParquetFile& file_;
@@ -194,8 +196,13 @@ class ParquetFile : public DataFile {
     group.chunks.reserve(leaves.size());
     int64_t bytes = rows * FixedRowBytes(recipe_);
     for (size_t column = 0; column < leaves.size(); ++column) {
+      if (!columns_[column]) {
+        group.chunks.emplace_back();
+        bytes += rows * ItemBytes(recipe_.columns[column]);
+        continue;
+      }
       const auto chunk = metadata.ColumnChunk(leaves[column]);
-      const bool is_list = columns_[column].max_repetition_level() > 0;
+      const bool is_list = columns_[column]->max_repetition_level() > 0;
       if (rows < 0 || (is_list ? chunk->num_values() < rows : chunk->num_values() != rows)) {
         throw parquet::ParquetException("a row group and its column differ in length");
       }
@@ -219,7 +226,7 @@ class ParquetFile : public DataFile {
     map_lock.unlock();
     const std::lock_guard lock(index.mutex);
     if (index.pages.empty()) {
-      index.pages = FindPages(input, chunk, columns_[column]);
+      index.pages = FindPages(input, chunk, *columns_[column]);
     }
     const auto after = std::ranges::upper_bound(index.pages, row, {}, &PageStart::row);
     return after == index.pages.begin() ? PageStart{.offset = chunk.begin} : after[-1];
@@ -227,7 +234,9 @@ class ParquetFile : public DataFile {
 
   const Recipe& recipe_;
   parquet::schema::NodePtr schema_;  // The descriptors point into it.
-  std::vector<parquet::ColumnDescriptor> columns_;
+  // For each of Recipe::columns. One that a partition folder gives has no descriptor.
+  std::vector<ColumnSource> sources_;
+  std::vector<std::optional<parquet::ColumnDescriptor>> columns_;
   std::vector<Group> groups_;
   std::vector<Block> blocks_;
   mutable std::mutex mutex_;
@@ -240,9 +249,21 @@ std::unique_ptr<DataFile> IndexParquetFile(const std::string& path, const InputF
                                            const Recipe& recipe, const ReadLimits& limits) {
   const FileStamp stamp = input.Stamp();
   try {
-    const auto reader =
-        parquet::ParquetFileReader::OpenFile(path, /*memory_map=*/false, ReadingProperties());
-    return std::make_unique<ParquetFile>(path, stamp, *reader->metadata(), recipe, limits);
+    return std::make_unique<ParquetFile>(path, stamp, *ReadFooter(path), recipe, limits);
+  } catch (const parquet::ParquetException& error) {
+    ThrowCorrupt("the Parquet file", error);
+  }
+}
+
+std::vector<FileColumn> ListParquetColumns(const std::string& path) {
+  try {
+    const std::shared_ptr<parquet::FileMetaData> footer = ReadFooter(path);
+    const parquet::SchemaDescriptor& schema = *footer->schema();
+    std::vector<FileColumn> columns(HasRows(*footer) ? schema.group_node()->field_count() : 0);
+    for (int field = 0; field < std::ssize(columns); ++field) {
+      columns[field] = DescribeField(schema, field);
+    }
+    return columns;
   } catch (const parquet::ParquetException& error) {
     ThrowCorrupt("the Parquet file", error);
   }

@@ -72,7 +72,7 @@ bool AllAreRows(std::span<const int64_t> ids, int64_t rows) {
 
 void FitToTable(const SparseOutput& feature, Items& items, Batch& batch) {
   const int64_t rows = feature.table_rows;
-  if (AllAreRows(items.ids, rows)) {
+  if (feature.overflow == Overflow::kKeep || AllAreRows(items.ids, rows)) {
     return;
   }
   const auto is_row = [rows](int64_t id) { return id >= 0 && id < rows; };

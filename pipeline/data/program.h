@@ -21,7 +21,8 @@ struct PostprocProgram {
   };
 
   // How an id that is no row of the table becomes one. Under `out_of_range: error` there is none.
-  enum class Overflow { kHash, kWrap, kDrop };
+  // A keyed table keeps its tokens.
+  enum class Overflow { kHash, kWrap, kDrop, kKeep };
 
   struct SparseOutput {
     size_t ids = 0;

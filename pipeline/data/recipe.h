@@ -9,7 +9,13 @@
 
 namespace tessera {
 
-enum class CellKind { kNumber, kRowNumber, kToken };
+enum class CellKind {
+  kNumber,
+  kRowNumber,
+  kToken,
+  kCopied,    // To predict's output.
+  kSurveyed,  // It may turn out to hold numbers or ids.
+};
 
 // One use that the job makes of a column. A column that is used twice has two.
 struct ColumnUse {
@@ -52,23 +58,55 @@ struct BagCheck {
   bool weights_are_ages = false;
 };
 
+// How one head gets its labels.
+struct LabelRule {
+  std::optional<size_t> column;  // Without one, every label is 1.
+  std::optional<double> threshold;
+  bool is_any_number = false;
+  bool is_signed = false;  // The classes are -1 and 1, as the data has shown.
+};
+
+// Which rows are held out: those with at least a number, those with one of some tokens, or else a
+// fraction of the column's values or, without a column, of the rows.
+struct SplitRule {
+  std::optional<size_t> column;
+  std::optional<double> at_least;
+  std::vector<int64_t> tokens;  // Sorted.
+  double fraction = 0;
+  uint64_t key = 0;  // Draws the fraction.
+};
+
+// What an unquoted NA is among the text ids of a text file.
+enum class NaIds { kUnknown, kMissing, kText };
+
+// What a job says about its text files. The rest is found out for each.
+struct TextOptions {
+  std::vector<std::string> header;  // For files without one.
+  std::optional<char> delimiter;
+  std::optional<char> decimal;
+  std::optional<int> skip_lines;
+  NaIds na_ids = NaIds::kUnknown;
+  // In scoring: the columns of the labels and the weight, and `header` without them.
+  std::vector<std::string> unread_labels;
+  std::vector<std::string> unlabeled_header;
+};
+
 // How the rows of a file become typed columns. Every size_t here is an index into `columns`.
 struct Recipe {
+  bool is_scoring = false;  // Then only features are read, and `kept`.
   std::vector<ColumnUse> columns;
-  std::optional<size_t> label;  // Absent in rows that are only scored.
+  std::vector<LabelRule> labels;  // One for each head.
   std::optional<size_t> weight;
+  std::optional<size_t> group;
+  std::optional<SplitRule> split;
   // The columns that features and modules read: one number in each row, or a list.
   std::vector<size_t> scalars;
   std::vector<size_t> lists;
   // Each of those columns is in at least one check.
   std::vector<NumberCheck> number_checks;
   std::vector<BagCheck> bag_checks;
-  // The names of a text file's columns. If empty, its first line has them.
-  std::vector<std::string> text_header;
-  // Without a label: the same for a file that lacks the label and the weight, and the columns that
-  // are only copied.
-  std::vector<std::string> unlabeled_text_header;
   std::vector<size_t> kept;
+  TextOptions text;
 };
 
 }  // namespace tessera

@@ -5,16 +5,13 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <new>
 #include <stdexcept>
 
 #include "pipeline/data/cell_rules.h"
-#include "pipeline/data/input_file.h"
 
 namespace tessera {
 namespace {
 
-constexpr double kLargestFloat = std::numeric_limits<float>::max();
 constexpr size_t kMostItemsInCell = 1 << 22;
 
 bool AllHold(const NumberCheck& check, std::span<const double> numbers) {
@@ -64,14 +61,6 @@ bool AllUpTo(std::span<const int64_t> codes, uint64_t most) {
   return bits >> 63 == 0;
 }
 
-void RequireUnchanged(const DataFile& file, const InputFile& input) {
-  if (input.Stamp() != file.stamp()) {
-    throw std::runtime_error(
-        "the file has changed since the job started. Leave data files alone while a job reads "
-        "them.");
-  }
-}
-
 }  // namespace
 
 void RowDecoder::Append(const DataFile& file, size_t block, std::span<const RowRange> ranges,
@@ -80,40 +69,34 @@ void RowDecoder::Append(const DataFile& file, size_t block, std::span<const RowR
   for (const RowRange& range : ranges) {
     count += range.size();
   }
-  try {
-    const InputFile input(file.path());
-    RequireUnchanged(file, input);
-    const std::unique_ptr<Selection> selection = file.Select(input, block, ranges);
-    Decode({file, *selection, rows, rows.size(), count});
-    RequireUnchanged(file, input);
-  } catch (const std::bad_alloc&) {
-    throw std::runtime_error(fmt::format("{}: ran out of memory while decoding.", file.path()));
-  } catch (const std::exception&) {
-    RethrowWithPath(file.path());
-  }
+  VisitRows(file, block, ranges,
+            [&](Selection& selection) { Decode({file, selection, rows, rows.size(), count}); });
 }
 
 void RowDecoder::Decode(const Task& task) {
   Rows& rows = task.rows;
   const size_t size = task.first + task.count;
-  rows.labels.resize(size);
+  rows.labels.resize(size * rows.heads, 1.0F);
   rows.weights.resize(size, 1.0F);
   rows.scalars.Visit([&](auto& scalars) { scalars.resize(size * rows.scalar_width); });
   if (!rows.verdicts.empty()) {
     rows.verdicts.resize(size, Rows::kGood);
   }
 
-  for (const RaggedRow& ragged : task.selection.ragged_rows()) {
-    Reject(task, ragged.row,
-           {.fault = Fault::kCellCount,
-            .found = std::to_string(ragged.cells),
-            .expected = ragged.expected_cells});
+  for (const RowFlaw& flaw : task.selection.flaws()) {
+    Reject(task, flaw.row, {.fault = flaw.fault, .found = flaw.found, .expected = flaw.expected});
   }
-  if (recipe_.label) {
-    DecodeBounded(task, *recipe_.label, 1, Fault::kLabel, rows.labels);
+  for (size_t head = 0; head < recipe_.labels.size(); ++head) {
+    DecodeLabels(task, head);
   }
   if (recipe_.weight) {
-    DecodeBounded(task, *recipe_.weight, kLargestFloat, Fault::kSampleWeight, rows.weights);
+    DecodeWeights(task, *recipe_.weight);
+  }
+  if (recipe_.group) {
+    DecodeGroups(task, *recipe_.group);
+  }
+  if (recipe_.split && recipe_.split->column) {
+    CheckSplitColumn(task, *recipe_.split);
   }
   for (const NumberCheck& check : recipe_.number_checks) {
     DecodeNumbers(task, check);
@@ -125,6 +108,10 @@ void RowDecoder::Decode(const Task& task) {
 
 void RowDecoder::ReadCells(const Task& task, size_t column, Cells& cells) const {
   task.selection.Read(column, cells);
+  for (const RowFlaw& flaw : cells.flaws) {
+    Reject(task, flaw.row,
+           {.fault = flaw.fault, .column = &recipe_.columns[column].name, .found = flaw.found});
+  }
   if (const std::string& separator = recipe_.columns[column].separator; !separator.empty()) {
     SplitText(cells, separator);
   }
@@ -146,16 +133,10 @@ void RowDecoder::ReadNumbers(const Task& task, size_t column) {
   Spread(number_cells_, std::numeric_limits<double>::quiet_NaN(), numbers_, spare_numbers_);
 }
 
-void RowDecoder::DecodeBounded(const Task& task, size_t column, double most, Fault fault,
-                               std::vector<float>& out) {
-  ReadNumbers(task, column);
-  for (size_t row = 0; row < task.count; ++row) {
-    if (numbers_[row] >= 0 && numbers_[row] <= most) [[likely]] {
-      out[task.first + row] = static_cast<float>(numbers_[row]);
-    } else {
-      RejectItem(task, row, fault, column, number_cells_, row);
-    }
-  }
+void RowDecoder::ReadIds(const Task& task, size_t column) {
+  ReadCells(task, column, id_cells_);
+  ToIdCodes(id_cells_, recipe_.columns[column], codes_);
+  Spread(id_cells_, kNoId, codes_, spare_codes_);
 }
 
 void RowDecoder::DecodeNumbers(const Task& task, const NumberCheck& check) {
@@ -169,7 +150,7 @@ void RowDecoder::DecodeNumbers(const Task& task, const NumberCheck& check) {
     for (size_t item = number_cells_.FirstItem(row); item < end; ++item) {
       if (!Passes(check, numbers_[item])) {
         const Fault fault = std::isinf(numbers_[item]) ? Fault::kNotANumber : Fault::kTooLarge;
-        RejectItem(task, row, fault, check.column, number_cells_, item);
+        RejectNumber(task, row, fault, check.column, item);
       }
     }
   }
@@ -177,13 +158,12 @@ void RowDecoder::DecodeNumbers(const Task& task, const NumberCheck& check) {
 
 void RowDecoder::DecodeBags(const Task& task, const BagCheck& check) {
   const ColumnUse& use = recipe_.columns[check.column];
-  ReadCells(task, check.column, id_cells_);
   if (use.kind == CellKind::kNumber) {
+    ReadCells(task, check.column, id_cells_);
     // Any of the numbers may become an id, so each needs a weight.
     codes_.assign(id_cells_.items(), 0);
   } else {
-    ToIdCodes(id_cells_, use, codes_);
-    Spread(id_cells_, kNoId, codes_, spare_codes_);
+    ReadIds(task, check.column);
   }
   if (check.weights) {
     ReadNumbers(task, check.weights->column);
@@ -237,8 +217,8 @@ void RowDecoder::CheckBag(const Task& task, const BagCheck& check, size_t row) c
       return;
     }
     if (check.weights && !Passes(*check.weights, numbers_[first_weight + index])) {
-      RejectItem(task, row, check.weights_are_ages ? Fault::kAge : Fault::kIdWeight,
-                 check.weights->column, number_cells_, first_weight + index);
+      RejectNumber(task, row, check.weights_are_ages ? Fault::kAge : Fault::kIdWeight,
+                   check.weights->column, first_weight + index);
       return;
     }
   }
@@ -315,6 +295,12 @@ void RowDecoder::RejectItem(const Task& task, size_t row, Fault fault, size_t co
           .column = &recipe_.columns[column].name,
           .found = Excerpt(cells, item),
           .expected = expected});
+}
+
+void RowDecoder::RejectNumber(const Task& task, size_t row, Fault fault, size_t column,
+                              size_t item) const {
+  const bool is_in_doubt = std::isinf(numbers_[item]) && HingesOnDecimalMark(number_cells_, item);
+  RejectItem(task, row, is_in_doubt ? Fault::kDecimalMark : fault, column, number_cells_, item);
 }
 
 }  // namespace tessera

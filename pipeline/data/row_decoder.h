@@ -38,8 +38,12 @@ class RowDecoder {
   void ReadCells(const Task& task, size_t column, Cells& cells) const;
   // Leaves one number for each item in `numbers_`.
   void ReadNumbers(const Task& task, size_t column);
-  void DecodeBounded(const Task& task, size_t column, double most, Fault fault,
-                     std::vector<float>& out);
+  // Leaves one id code for each item in `codes_`.
+  void ReadIds(const Task& task, size_t column);
+  void DecodeLabels(const Task& task, size_t head);
+  void DecodeWeights(const Task& task, size_t column);
+  void DecodeGroups(const Task& task, size_t column);
+  void CheckSplitColumn(const Task& task, const SplitRule& rule);
   void DecodeNumbers(const Task& task, const NumberCheck& check);
   void DecodeBags(const Task& task, const BagCheck& check);
   // The common case, which needs no look at single rows.
@@ -54,6 +58,8 @@ class RowDecoder {
   static void Reject(const Task& task, size_t row, BadRow bad);
   void RejectItem(const Task& task, size_t row, Fault fault, size_t column, const Cells& cells,
                   size_t item, int64_t expected = 0) const;
+  // For an item of `numbers_`. If only its decimal mark is in doubt, that is the fault instead.
+  void RejectNumber(const Task& task, size_t row, Fault fault, size_t column, size_t item) const;
 
   const Recipe& recipe_;
   Cells id_cells_;

@@ -134,7 +134,8 @@ void AppendScalars(const Rows& rows, size_t place, RowRange range, std::vector<d
 
 void AppendGoodRows(const Recipe& recipe, const Rows& rows, RowRange range, Batch& batch) {
   auto& raw = std::any_cast<RawBatch&>(batch.raw);
-  AppendRun(rows.labels, range.begin, range.end, batch.labels);
+  AppendRun(rows.labels, range.begin * rows.heads, range.end * rows.heads, batch.labels);
+  AppendRun(rows.groups, range.begin, range.end, batch.groups);
   AppendRun(rows.weights, range.begin, range.end, batch.weights);
   for (size_t place = 0; place < recipe.scalars.size(); ++place) {
     AppendScalars(rows, place, range, raw.slots[recipe.scalars[place]].numbers);
@@ -146,12 +147,16 @@ void AppendGoodRows(const Recipe& recipe, const Rows& rows, RowRange range, Batc
 
 void AppendBadRow(const Recipe& recipe, const BadRow& bad, Batch& batch) {
   auto& raw = std::any_cast<RawBatch&>(batch.raw);
-  if (batch.bad_rows++ == 0) {
-    batch.first_bad_row = recipe.label ? Describe(bad) : DescribeWithoutRemedy(bad);
+  ++batch.bad_rows;
+  if (batch.bad_row_samples.size() < kBadRowSamples) {
+    batch.bad_row_samples.push_back(recipe.is_scoring ? DescribeWithoutRemedy(bad) : Describe(bad));
   }
-  raw.bad_rows.push_back(std::ssize(batch.labels));
-  batch.labels.push_back(0);
+  raw.bad_rows.push_back(std::ssize(batch.weights));
+  batch.labels.resize(batch.labels.size() + recipe.labels.size());
   batch.weights.push_back(0);
+  if (recipe.group) {
+    batch.groups.push_back(0);
+  }
   for (const size_t column : recipe.scalars) {
     raw.slots[column].numbers.push_back(0);
   }
@@ -165,8 +170,10 @@ void AppendBadRow(const Recipe& recipe, const BadRow& bad, Batch& batch) {
 void Rows::Clear(const Recipe& recipe) {
   scalar_width = recipe.scalars.size();
   scalars.Clear();
+  heads = recipe.labels.size();
   labels.clear();
   weights.clear();
+  groups.clear();
   lists.resize(recipe.lists.size());
   for (Bags& bags : lists) {
     bags.offsets.assign(1, 0);
@@ -178,9 +185,9 @@ void Rows::Clear(const Recipe& recipe) {
 }
 
 int64_t FixedRowBytes(const Recipe& recipe) {
-  constexpr int64_t kLabelWeightAndPick = 3;
-  return kNarrowBytes *
-         (kLabelWeightAndPick + std::ssize(recipe.scalars) + std::ssize(recipe.lists));
+  constexpr int64_t kWeightAndPick = 2;
+  return kNarrowBytes * (kWeightAndPick + std::ssize(recipe.labels) + std::ssize(recipe.scalars) +
+                         std::ssize(recipe.lists));
 }
 
 int64_t ItemBytes(const ColumnUse& use) {
@@ -192,7 +199,9 @@ void Gather(const Rows& from, std::span<const uint32_t> picks, Rows& to) {
   GatherCompact(from.scalars, to.scalars, [&](const auto& all, auto& picked) {
     GatherFixed(all, from.scalar_width, picks, picked);
   });
-  GatherFixed(from.labels, 1, picks, to.labels);
+  to.heads = from.heads;
+  GatherFixed(from.labels, from.heads, picks, to.labels);
+  GatherFixed(from.groups, 1, picks, to.groups);
   GatherFixed(from.weights, 1, picks, to.weights);
   to.lists.resize(from.lists.size());
   for (size_t place = 0; place < from.lists.size(); ++place) {
@@ -212,8 +221,9 @@ void StartBatch(const Recipe& recipe, Batch& batch) {
   batch.size = 0;
   batch.labels.clear();
   batch.weights.clear();
+  batch.groups.clear();
   batch.bad_rows = 0;
-  batch.first_bad_row.clear();
+  batch.bad_row_samples.clear();
   batch.dropped_ids = 0;
   batch.wrapped_ids = 0;
   auto& raw =

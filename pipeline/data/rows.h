@@ -26,20 +26,23 @@ struct Rows {
 
   size_t scalar_width = 0;
   CompactNumbers scalars;  // [size(), scalar_width]
-  std::vector<float> labels;
+  size_t heads = 1;
+  std::vector<float> labels;  // [size(), heads]
   std::vector<float> weights;
+  std::vector<uint64_t> groups;  // Empty unless the recipe has them.
   std::vector<Bags> lists;
   // For each row, kGood or an index into `bad_rows`. Empty while all are good.
   std::vector<int32_t> verdicts;
   std::vector<BadRow> bad_rows;
 
-  size_t size() const { return labels.size(); }
+  size_t size() const { return weights.size(); }
 
   // Leaves no rows, in the shape of `recipe`, and keeps the memory.
   void Clear(const Recipe& recipe);
 };
 
-// What a row usually takes apart from its lists' items, and what one of those takes.
+// What a row usually takes apart from its lists' items, and what one of those takes. Groups are
+// not counted: these sizes shape the order, which `data.group` must leave as it is.
 int64_t FixedRowBytes(const Recipe& recipe);
 int64_t ItemBytes(const ColumnUse& use);
 

@@ -1,193 +1,122 @@
 #include "pipeline/data/text_file.h"
 
-#include <arrow/csv/options.h>
-#include <arrow/csv/parser.h>
-#include <arrow/memory_pool.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <optional>
 #include <stdexcept>
+#include <utility>
 
 #include "pipeline/data/rows.h"
+#include "pipeline/data/text_cells.h"
 #include "pipeline/data/text_dialect.h"
 #include "pipeline/data/text_records.h"
+#include "pipeline/data/text_selection.h"
+#include "pipeline/data/text_stream.h"
 
 namespace tessera {
 namespace {
 
-constexpr int64_t kDialectSampleBytes = 64 << 10;
 // Beyond this, a row is taken for the rest of the file behind a stray quote.
 constexpr int64_t kLongestRowBytes = 64 << 20;
 
-void Check(const arrow::Status& status) {
-  if (!status.ok()) {
-    throw std::runtime_error(status.message());
-  }
-}
-
-arrow::csv::ParseOptions OptionsFor(char delimiter) {
-  arrow::csv::ParseOptions options;
-  options.delimiter = delimiter;
-  options.newlines_in_values = true;
-  return options;
-}
-
-std::string_view TextOf(const uint8_t* data, uint32_t size) {
-  return {reinterpret_cast<const char*>(data), size};
-}
-
-std::vector<std::string> CellsOf(std::string_view row, char delimiter) {
-  arrow::csv::BlockParser parser(arrow::system_memory_pool(), OptionsFor(delimiter));
-  uint32_t parsed = 0;
-  Check(parser.ParseFinal(row, &parsed));
-  std::vector<std::string> cells;
-  Check(parser.VisitLastRow([&](const uint8_t* data, uint32_t size, bool /*quoted*/) {
-    cells.emplace_back(TextOf(data, size));
-    return arrow::Status::OK();
-  }));
-  return cells;
-}
-
-// Whether it has at least half of the names. One that could be a number tells nothing.
-bool IsHeader(const std::vector<std::string>& cells, const Recipe& recipe) {
-  const auto is_named = [&](const ColumnUse& use) {
-    return use.name.find_first_not_of("0123456789+-.") != std::string::npos &&
-           std::ranges::find(cells, use.name) != cells.end();
-  };
-  return 2 * std::ranges::count_if(recipe.columns, is_named) >= std::ssize(recipe.columns);
-}
-
-// Rows to be scored need not come in the layout that the job was trained on.
-std::vector<std::string> ColumnNames(const std::vector<std::string>& first_row,
-                                     const Recipe& recipe) {
-  if (recipe.text_header.empty() || (!recipe.label && IsHeader(first_row, recipe))) {
-    return first_row;
-  }
-  const bool is_unlabeled = first_row.size() == recipe.unlabeled_text_header.size();
-  return is_unlabeled ? recipe.unlabeled_text_header : recipe.text_header;
-}
-
 std::string_view RemedyForMissingColumn(const Recipe& recipe) {
-  if (!recipe.label) {
-    return "Name the file's columns in its first line, as the model's job named them.";
+  if (recipe.is_scoring) {
+    return "Name the file's columns in a header, as the model's job named them.";
   }
-  return recipe.text_header.empty() ? "Correct the name. The first line must be the header; if the "
-                                      "file has none, name its columns in data.columns."
-                                    : "Correct the name, or add it to data.columns.";
+  return recipe.text.header.empty()
+             ? "Correct the name. If the file has no header, name its columns in data.columns; if "
+               "its header was not found, set data.text.delimiter and data.text.skip_lines."
+             : "Correct the name, or add it to data.columns.";
 }
 
-struct TextLayout {
-  char delimiter = ',';
-  int32_t width = 0;
-  std::vector<int32_t> positions;  // Of each of Recipe::columns.
-};
+// In rows to be scored, empty cells may be all there is to say, unless there should be a label.
+bool KeepsEmptyRows(const TextDialect& dialect, const Recipe& recipe) {
+  const auto is_label = [&](const std::string& name) {
+    return std::ranges::any_of(recipe.text.unread_labels,
+                               [&](const std::string& label) { return IsSameName(label, name); });
+  };
+  return recipe.is_scoring && std::ranges::none_of(dialect.names, is_label);
+}
 
-class TextSelection : public Selection {
- public:
-  TextSelection(const TextLayout& layout, const std::vector<std::string_view>& runs,
-                std::vector<int64_t> lines)
-      : layout_(layout),
-        lines_(std::move(lines)),
-        parser_(arrow::system_memory_pool(), NotingRaggedRows(), layout.width, /*first_row=*/0,
-                /*max_num_rows=*/static_cast<int32_t>(lines_.size()) + 1) {
-    uint32_t parsed = 0;
-    Check(parser_.ParseFinal(runs, &parsed));
-    if (parser_.num_rows() + ragged_.size() != lines_.size()) {
-      throw std::runtime_error(fmt::format("cannot tell the rows apart between lines {} and {}.",
-                                           lines_.front(), lines_.back()));
-    }
-  }
+std::string_view TextOf(const TextRecord& record, std::string_view text) {
+  return text.substr(record.begin, record.end - record.begin);
+}
 
-  void Read(size_t column, Cells& cells) override {
-    std::vector<std::string_view>& values = cells.Reset<std::string_view>(lines_.size());
-    values.resize(lines_.size());
-    size_t row = 0;
-    auto ragged = ragged_.begin();
-    const auto store = [&](const uint8_t* data, uint32_t size, bool /*quoted*/) {
-      for (; ragged != ragged_.end() && ragged->row == row; ++ragged) {
-        ++row;
-      }
-      values[row++] = TextOf(data, size);
-      return arrow::Status::OK();
-    };
-    Check(parser_.VisitColumn(layout_.positions[column], store));
-  }
-
-  int64_t PlaceOf(size_t row) const override { return lines_[row]; }
-  std::span<const RaggedRow> ragged_rows() const override { return ragged_; }
-
- private:
-  arrow::csv::ParseOptions NotingRaggedRows() {
-    arrow::csv::ParseOptions options = OptionsFor(layout_.delimiter);
-    options.invalid_row_handler = [this](const arrow::csv::InvalidRow& row) {
-      ragged_.push_back({.row = static_cast<size_t>(row.number),
-                         .cells = row.actual_columns,
-                         .expected_cells = row.expected_columns});
-      return arrow::csv::InvalidRowResult::Skip;
-    };
-    return options;
-  }
-
-  const TextLayout& layout_;
-  std::vector<int64_t> lines_;
-  std::vector<RaggedRow> ragged_;
-  arrow::csv::BlockParser parser_;
-};
+// Whether the last of `records`, and no other, starts with the word of a spreadsheet's last row.
+bool EndsInTotals(std::span<const TextRecord> records, std::string_view text, char delimiter) {
+  CellSplitter splitter(delimiter);
+  const auto is_totals = [&](const TextRecord& record) {
+    const std::span<const TextCell> cells = splitter.Split(TextOf(record, text));
+    const std::string_view word = cells.front().text();
+    return cells.size() > 1 && (IsSameName(word, "total") || IsSameName(word, "grand total"));
+  };
+  return is_totals(records.back()) && std::ranges::count_if(records, is_totals) == 1;
+}
 
 class TextFile : public DataFile {
  public:
   TextFile(const std::string& path, const InputFile& input, const Recipe& recipe,
-           const ReadLimits& limits)
-      : DataFile(path, input.Stamp()), row_bytes_(FixedRowBytes(recipe)) {
-    for (const size_t column : recipe.lists) {
-      const ColumnUse& use = recipe.columns[column];
-      row_bytes_ += ItemBytes(use);
-      if (!use.separator.empty()) {
-        list_item_bytes_ = std::max(list_item_bytes_, ItemBytes(use));
+           const ReadLimits& limits, Spool& spool)
+      : DataFile(path, input.Stamp()), recipe_(recipe), spool_(spool) {
+    TextStream stream(input);
+    const std::string sample = SampleOf(stream);
+    const TextDialect dialect = DetectDialect(path, sample, recipe);
+    if (dialect.names.empty()) {
+      if (stream.Peek(sample.size() + 1).size() > sample.size()) {
+        throw std::runtime_error(fmt::format(
+            "the first {} KiB are only blank or skipped lines. Remove them.", sample.size() >> 10));
       }
+      return;
     }
-    const TextDialect dialect =
-        DetectDialect(path, input.ReadAt(0, std::min(stamp().size, kDialectSampleBytes)));
     layout_.delimiter = dialect.delimiter;
-    FindBlocks(input, recipe, dialect.first_byte, limits);
+    layout_.width = dialect.names.size();
+    layout_.sources =
+        FindColumns(dialect.names, path, recipe.columns, RemedyForMissingColumn(recipe));
+    layout_.style = DetectNumberStyle(sample, dialect, recipe, layout_.sources);
+    keeps_empty_rows_ = KeepsEmptyRows(dialect, recipe);
+    stream.Skip(dialect.first_byte);
+    FindBlocks(stream, dialect.first_line, limits);
   }
 
   std::vector<BlockSize> Blocks() const override {
+    int64_t row_bytes = FixedRowBytes(recipe_);
+    int64_t list_item_bytes = 0;  // 0 if no cell is split.
+    for (const size_t column : recipe_.lists) {
+      const ColumnUse& use = recipe_.columns[column];
+      row_bytes += ItemBytes(use);
+      if (!use.separator.empty()) {
+        list_item_bytes = std::max(list_item_bytes, ItemBytes(use));
+      }
+    }
     std::vector<BlockSize> sizes;
     sizes.reserve(blocks_.size());
     for (const Block& block : blocks_) {
       // A list's item takes two characters at the least.
-      const int64_t list_bytes = block.size / 2 * list_item_bytes_;
-      sizes.push_back({.rows = block.rows, .bytes = block.rows * row_bytes_ + list_bytes});
+      const int64_t list_bytes = block.size / 2 * list_item_bytes;
+      sizes.push_back({.rows = block.rows, .bytes = block.rows * row_bytes + list_bytes});
     }
     return sizes;
   }
 
+  double indexed_share() const override { return indexed_share_; }
   std::string_view place_name() const override { return "line"; }
 
   std::unique_ptr<Selection> Select(const InputFile& input, size_t index,
                                     std::span<const RowRange> ranges) const override {
     const Block& block = blocks_[index];
-    const std::string text = input.ReadAt(block.offset, block.size);
+    std::string text =
+        block.spooled ? spool_.Read(*block.spooled) : input.ReadAt(block.offset, block.size);
     RecordScanner scanner(text, layout_.delimiter, block.line, /*ends_file=*/true);
-    std::vector<TextRecord> records;
-    while (const std::optional<TextRecord> record = scanner.Next()) {
-      records.push_back(*record);
-    }
+    const std::vector<TextRecord> records = RowsIn(text, scanner);
     if (std::ssize(records) != block.rows) {
       throw std::runtime_error("the file has changed since the job started.");
     }
-    std::vector<std::string_view> runs;
-    std::vector<int64_t> lines;
+    std::vector<TextRecord> wanted;
     for (const RowRange& range : ranges) {
-      const size_t begin = records[range.begin].begin;
-      runs.emplace_back(text.data() + begin, records[range.end - 1].end - begin);
-      for (int64_t row = range.begin; row < range.end; ++row) {
-        lines.push_back(records[row].line);
-      }
+      wanted.insert(wanted.end(), records.begin() + range.begin, records.begin() + range.end);
     }
-    return std::make_unique<TextSelection>(layout_, runs, std::move(lines));
+    return SelectTextRows(recipe_, layout_, std::move(text), wanted);
   }
 
  private:
@@ -196,46 +125,49 @@ class TextFile : public DataFile {
     int64_t size = 0;
     int64_t line = 0;
     int64_t rows = 0;
+    std::optional<Spool::Entry> spooled;
   };
 
-  // Finds the recipe's columns, and returns whether `first_row` is a header.
-  bool MatchColumns(std::string_view first_row, const Recipe& recipe) {
-    const std::vector<std::string> cells = CellsOf(first_row, layout_.delimiter);
-    const std::vector<std::string>& names = ColumnNames(cells, recipe);
-    const std::string_view remedy = RemedyForMissingColumn(recipe);
-    layout_.width = static_cast<int32_t>(names.size());
-    for (const ColumnUse& use : recipe.columns) {
-      layout_.positions.push_back(static_cast<int32_t>(FindColumn(names, use, remedy)));
+  std::vector<TextRecord> RowsIn(std::string_view text, RecordScanner& scanner) const {
+    std::vector<TextRecord> records;
+    while (const std::optional<TextRecord> record = scanner.Next()) {
+      if (keeps_empty_rows_ || !HasOnlyEmptyCells(TextOf(*record, text), layout_.delimiter)) {
+        records.push_back(*record);
+      }
     }
-    return cells == names;
+    return records;
   }
 
-  void FindBlocks(const InputFile& input, const Recipe& recipe, int64_t offset,
-                  const ReadLimits& limits) {
-    int64_t line = 1;
+  void AddBlock(const TextStream& stream, std::string_view text,
+                std::span<const TextRecord> records) {
+    const size_t begin = records.front().begin;
+    const std::string_view rows = text.substr(begin, records.back().end - begin);
+    Block block = {.offset = stream.position() + static_cast<int64_t>(begin),
+                   .size = std::ssize(rows),
+                   .line = records.front().line,
+                   .rows = std::ssize(records)};
+    if (!stream.is_verbatim()) {
+      block.spooled = spool_.Append(rows);
+    }
+    blocks_.push_back(block);
+  }
+
+  void FindBlocks(TextStream& stream, int64_t line, const ReadLimits& limits) {
     int64_t wanted = limits.text_block_bytes;
-    std::string text;
-    while (offset < std::min(stamp().size, limits.text_head_bytes)) {
-      text.resize(std::min(wanted, stamp().size - offset));
-      input.ReadAt(offset, text);
-      RecordScanner scanner(text, layout_.delimiter, line,
-                            /*ends_file=*/offset + std::ssize(text) == stamp().size);
-      Block block;
-      while (const std::optional<TextRecord> record = scanner.Next()) {
-        const std::string_view row(text.data() + record->begin, record->end - record->begin);
-        if (layout_.width == 0 && MatchColumns(row, recipe)) {
-          continue;
+    while (stream.position() < limits.text_head_bytes) {
+      const std::string_view text = stream.Peek(wanted);
+      const bool ends_file = std::ssize(text) < wanted;
+      RecordScanner scanner(text, layout_.delimiter, line, ends_file);
+      if (const std::vector<TextRecord> records = RowsIn(text, scanner); !records.empty()) {
+        AddBlock(stream, text, records);
+        if (ends_file && EndsInTotals(records, text, layout_.delimiter)) {
+          layout_.totals_line = records.back().line;
         }
-        if (block.rows++ == 0) {
-          block.offset = offset + static_cast<int64_t>(record->begin);
-          block.line = record->line;
-        }
-        block.size = offset + static_cast<int64_t>(record->end) - block.offset;
       }
-      if (block.rows > 0) {
-        blocks_.push_back(block);
+      if (ends_file) {
+        return;
       }
-      offset += static_cast<int64_t>(scanner.position());
+      stream.Skip(scanner.position());
       line = scanner.line();
       wanted = scanner.position() == 0 ? wanted * 2 : limits.text_block_bytes;
       if (wanted > kLongestRowBytes) {
@@ -244,19 +176,23 @@ class TextFile : public DataFile {
             line, kLongestRowBytes >> 20));
       }
     }
+    indexed_share_ = stream.FileBytesPassed() / static_cast<double>(stamp().size);
   }
 
-  int64_t row_bytes_;
-  int64_t list_item_bytes_ = 0;  // 0 if no cell is split.
+  const Recipe& recipe_;
+  Spool& spool_;
   TextLayout layout_;
+  bool keeps_empty_rows_ = false;
   std::vector<Block> blocks_;
+  double indexed_share_ = 1;
 };
 
 }  // namespace
 
 std::unique_ptr<DataFile> IndexTextFile(const std::string& path, const InputFile& input,
-                                        const Recipe& recipe, const ReadLimits& limits) {
-  return std::make_unique<TextFile>(path, input, recipe, limits);
+                                        const Recipe& recipe, const ReadLimits& limits,
+                                        Spool& spool) {
+  return std::make_unique<TextFile>(path, input, recipe, limits, spool);
 }
 
 }  // namespace tessera

@@ -37,6 +37,18 @@ RecordScanner::RecordScanner(std::string_view text, char delimiter, int64_t line
       carriage_return_{'\r', FindOrEnd(text, '\r', 0)},
       quote_{'"', FindOrEnd(text, '"', 0)} {}
 
+bool RecordScanner::IsSpace(size_t position) const {
+  return position < text_.size() && text_[position] == ' ' && delimiter_ != ' ';
+}
+
+bool RecordScanner::OpensCell(size_t quote) const {
+  size_t start = quote;
+  while (start > position_ && IsSpace(start - 1)) {
+    --start;
+  }
+  return start == position_ || text_[start - 1] == delimiter_;
+}
+
 size_t RecordScanner::LineEnd(size_t start) {
   return std::min(feed_.From(text_, start), carriage_return_.From(text_, start));
 }
@@ -60,7 +72,10 @@ std::optional<size_t> RecordScanner::PastQuotedCell(size_t opening, int64_t& lin
   for (size_t end = LineEnd(opening); end < closing; end = LineEnd(PastLineBreak(end))) {
     ++line;
   }
-  const size_t past = closing + 1;
+  size_t past = closing + 1;
+  while (IsSpace(past)) {
+    ++past;
+  }
   if (line != first_line && LineEnd(past) != past && text_[past] != delimiter_) {
     ThrowStrayQuote(first_line);
   }
@@ -73,8 +88,7 @@ std::optional<TextRecord> RecordScanner::Next() {
     size_t cursor = position_;
     for (size_t quote = quote_.From(text_, cursor); quote < LineEnd(cursor);
          quote = quote_.From(text_, cursor)) {
-      const bool opens = quote == position_ || text_[quote - 1] == delimiter_;
-      const std::optional<size_t> past = opens ? PastQuotedCell(quote, line) : quote + 1;
+      const std::optional<size_t> past = OpensCell(quote) ? PastQuotedCell(quote, line) : quote + 1;
       if (!past) {
         return std::nullopt;
       }
@@ -88,7 +102,7 @@ std::optional<TextRecord> RecordScanner::Next() {
     }
     position_ = record.end;
     line_ = line + 1;
-    if (line_end > record.begin) {
+    if (text_.find_first_not_of(' ', record.begin) < line_end) {
       return record;
     }
   }

@@ -14,9 +14,8 @@ struct TextRecord {
   int64_t line = 0;  // Where it starts. Quoted cells may hold line breaks.
 };
 
-// Finds the rows of delimited text without cutting them into cells, by the rules of Arrow's parser:
-// LF, CRLF and CR end a line, empty lines are no rows, and only a cell's first character opens a
-// quote.
+// Finds the rows of delimited text without cutting them into cells, by CellSplitter's rules. LF,
+// CRLF and CR end a line, and a line of nothing but spaces is no row.
 class RecordScanner {
  public:
   // `text` starts with a row, on `line`. Unless it `ends_file`, its last row may be cut short.
@@ -38,6 +37,8 @@ class RecordScanner {
     size_t From(std::string_view text, size_t start);
   };
 
+  bool OpensCell(size_t quote) const;
+  bool IsSpace(size_t position) const;
   size_t LineEnd(size_t start);
   size_t PastLineBreak(size_t line_end) const;
   // The position past the quote that closes the one at `opening`, if the text holds it. Counts the

@@ -18,10 +18,15 @@ bool IsInteger(std::string_view text) {
 
 }  // namespace
 
-int64_t TokenOf(std::string_view text) {
+std::string_view WithoutPointZero(std::string_view text) {
   if (text.ends_with(".0") && IsInteger(text.substr(0, text.size() - 2))) {
     text.remove_suffix(2);
   }
+  return text;
+}
+
+int64_t TokenOf(std::string_view text) {
+  text = WithoutPointZero(text);
   return static_cast<int64_t>(XXH3_64bits(text.data(), text.size()));
 }
 

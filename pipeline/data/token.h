@@ -9,6 +9,8 @@
 
 namespace tessera {
 
+std::string_view WithoutPointZero(std::string_view text);
+
 int64_t TokenOf(std::string_view text);
 // Of the number in decimal.
 int64_t TokenOf(int64_t number);

@@ -1,0 +1,37 @@
+#pragma once
+
+// Numbers, and their absence, as people and programs write them.
+
+#include <optional>
+#include <string_view>
+
+namespace tessera {
+
+struct NumberStyle {
+  static constexpr char kUnknownMark = 0;
+
+  // The decimal mark. While it is unknown, a number may use either, if that leaves no doubt.
+  char mark = '.';
+  // Whether the other mark is known to separate thousands, as it may in 1,234 and in 1.234.
+  bool groups = false;
+};
+
+// Without the spaces and tabs around it.
+std::string_view Trimmed(std::string_view text);
+bool IsValidUtf8(std::string_view text);
+// Only for ASCII letters.
+bool EqualIgnoringCase(std::string_view left, std::string_view right);
+
+// NA, null and what else programs write for a missing value.
+bool IsMissingWord(std::string_view text);
+// True, false, yes or no, in any case.
+std::optional<bool> ParseTruth(std::string_view text);
+
+// The number that `text` is with this decimal mark. The other mark, or a no-break space, may
+// separate thousands.
+std::optional<double> ParseWithMark(std::string_view text, char mark);
+
+// NaN for a missing value. +infinity for anything else that is not one finite number.
+double ParseNumber(std::string_view text, NumberStyle style);
+
+}  // namespace tessera
