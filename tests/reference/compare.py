@@ -61,10 +61,15 @@ def compare_float32(
 
 
 def compare_scores(found: Tensor, exact_logits: Tensor, rounded_logits: Tensor) -> Deviation:
-    """Scores are probabilities. Their spread takes the place of what training moved."""
+    """Scores are probabilities."""
     exact, rounded = exact_logits.detach().sigmoid(), rounded_logits.detach().sigmoid()
+    return compare_column("scores", found, exact, rounded)
+
+
+def compare_column(name: str, found: Tensor, exact: Tensor, rounded: Tensor) -> Deviation:
+    """The scores' spread takes the place of what training moved."""
     allowed = float32_allowance(exact, rounded, _largest(exact))
-    return Deviation("scores", _largest(found - exact), allowed, _largest(exact - exact.mean()))
+    return Deviation(name, _largest(found - exact), allowed, _largest(exact - exact.mean()))
 
 
 def distance(left: Weights, right: Weights, names: list[str]) -> float:

@@ -20,10 +20,12 @@ def _highest(bags: Bags, scores: Tensor, k: int) -> Tensor:
 
 def weigh(feature: Feature, weights: Weights, bags: Bags) -> Bags:
     """The ids that the feature looks up, with their weights."""
+    if feature.max_length:
+        return bags.truncated(feature.max_length)
     id_weights = bags.weights
     if feature.positions:
-        positions = torch.arange(len(bags.ids)) - bags.offsets[bags.samples]
-        id_weights = weights[feature.position_key][positions.clamp(max=feature.positions - 1)]
+        positions = bags.positions.clamp(max=feature.positions - 1)
+        id_weights = weights[feature.position_key][positions]
     if feature.half_life:
         assert bags.ages is not None
         id_weights = torch.exp(-weights[feature.rate_key].exp() * bags.ages)

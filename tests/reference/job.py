@@ -2,7 +2,10 @@
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tests.reference.network import Network
 
 SHARDINGS = (
     "table_wise",
@@ -17,6 +20,43 @@ LIST_SEPARATOR = ","
 PROCESSORS = "sparse_arch.embedding_bag_collection._feature_processors"
 
 
+def given(settings: Any) -> dict[str, Any]:
+    """A dataclass's fields that are not None, at any depth."""
+    return asdict(settings, dict_factory=lambda items: {k: v for k, v in items if v is not None})
+
+
+@dataclass(frozen=True)
+class Schedule:
+    warmup_steps: int | None = None
+    decay: str | None = None
+    decay_start: int | None = None
+    decay_end: int | None = None
+    final_factor: float | None = None
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """A setting that is None is left out of the job file, so that its default applies."""
+
+    kind: str
+    lr: float | None = None
+    eps: float | None = None
+    beta1: float | None = None
+    beta2: float | None = None
+    moment_scaling: bool | None = None
+    moment_scale: float | None = None
+    weight_decay: float | None = None
+    weight_decay_mode: str | None = None
+    clip_value: float | None = None
+    clip_norm: float | None = None
+    schedule: Schedule | None = None
+
+    def settings(self) -> dict[str, Any]:
+        fields = given(self)
+        del fields["kind"]
+        return fields
+
+
 @dataclass(frozen=True)
 class Table:
     name: str
@@ -24,6 +64,9 @@ class Table:
     sharding: str = "auto"
     pooling: str = "sum"
     dtype: str = "fp32"
+    optimizer: Optimizer | None = None
+    # Default: the job's.
+    dim: int | None = None
 
     @property
     def key(self) -> str:
@@ -42,6 +85,9 @@ class Feature:
     positions: int = 0
     half_life: float = 0
     top_k: int = 0
+    # Above 0 it is a sequence of its first so many ids, whatever its table's pooling.
+    max_length: int = 0
+    shortest_bag: int = 0
 
     @property
     def position_key(self) -> str:
@@ -65,24 +111,6 @@ class Feature:
 
 
 @dataclass(frozen=True)
-class Optimizer:
-    """A setting that is None is left out of the job file, so that its default applies."""
-
-    kind: str
-    lr: float | None = None
-    eps: float | None = None
-    beta1: float | None = None
-    beta2: float | None = None
-    moment_scaling: bool | None = None
-    moment_scale: float | None = None
-
-    def settings(self) -> dict[str, float]:
-        fields = asdict(self)
-        del fields["kind"]
-        return {name: value for name, value in fields.items() if value is not None}
-
-
-@dataclass(frozen=True)
 class Parallel:
     replicas: int = 1
     replica_layout: str = "contiguous"
@@ -101,7 +129,10 @@ class Parallel:
 
 @dataclass(frozen=True)
 class Job:
-    """A DLRM, or with `cross_layers` a DCNv2. The bottom MLP gains a last layer of width `dim`."""
+    """Its `network`, or else a DLRM, which with `cross_layers` is a DCNv2.
+
+    Their bottom MLP gains a last layer of width `dim`.
+    """
 
     features: tuple[Feature, ...]
     sparse: Optimizer
@@ -119,6 +150,12 @@ class Job:
     sample_weights: bool = False
     dense_precision: str = "fp32"
     parallel: Parallel = field(default_factory=Parallel)
+    schedule: Schedule | None = None
+    network: "Network | None" = None
+    seed: int = 0
+
+    def dim_of(self, table: Table) -> int:
+        return table.dim or self.dim
 
     @property
     def tables(self) -> list[Table]:
@@ -140,7 +177,9 @@ class Job:
 
     def spec(self, data: Path, weights: Path | None, lists_as_text: bool = True) -> dict[str, Any]:
         """The job file's content. Without `weights`, the job starts from its seed."""
-        features: list[dict[str, Any]] = [{"columns": self.dense_columns}]
+        features: list[dict[str, Any]] = []
+        if self.dense_inputs:
+            features.append({"columns": self.dense_columns})
         features += [self._feature_spec(feature, lists_as_text) for feature in self.features]
         spec: dict[str, Any] = {
             "data": {"train": [str(data)], "label": "label", "shuffle": False},
@@ -159,14 +198,20 @@ class Job:
         }
         if self.sample_weights:
             spec["data"]["weight"] = "weight"
+        if self.schedule:
+            spec["optimizer"]["schedule"] = given(self.schedule)
+        if self.seed:
+            spec["seed"] = self.seed
         if weights:
             spec["init"] = {"weights": str(weights)}
         return spec
 
     def _feature_spec(self, feature: Feature, lists_as_text: bool) -> dict[str, Any]:
-        embedding = asdict(feature.table)
+        embedding = given(feature.table)
         embedding["table"] = embedding.pop("name")
-        embedding["dim"] = self.dim
+        embedding["dim"] = self.dim_of(feature.table)
+        if own := feature.table.optimizer:
+            embedding["optimizer"] = {own.kind: own.settings()}
         spec: dict[str, Any] = {"columns": [feature.name], "embedding": embedding}
         if lists_as_text:
             spec["separator"] = LIST_SEPARATOR
@@ -174,9 +219,14 @@ class Job:
             spec["weights"] = f"{feature.name}_weight"
         if feature.trained_transforms:
             spec["transforms"] = feature.trained_transforms
+        if feature.max_length:
+            embedding["pooling"] = "none"
+            spec["transforms"] = [{"truncate": {"max_length": feature.max_length}}]
         return spec
 
     def _model_spec(self) -> dict[str, Any]:
+        if self.network:
+            return self.network.spec(self)
         layers = {"bottom": [*self.bottom, self.dim], "top": list(self.top)}
         if not self.cross_layers:
             return {"dlrm": layers}

@@ -32,6 +32,8 @@ def uniform(generator: torch.Generator, bound: float, *shape: int) -> Tensor:
 
 
 def random_dense_weights(job: Job, generator: torch.Generator) -> Weights:
+    if job.network:
+        return job.network.random_weights(job, generator)
     weights = {}
 
     def add_mlp(layers: list[str], inputs: int, widths: tuple[int, ...]) -> None:
@@ -40,7 +42,7 @@ def random_dense_weights(job: Job, generator: torch.Generator) -> Weights:
             weights[f"{layer}.bias"] = uniform(generator, math.sqrt(1 / inputs), outputs)
             inputs = outputs
 
-    add_mlp(_bottom_layers(job), job.dense_inputs, (*job.bottom, job.dim))
+    add_mlp(_bottom_layers(job), max(job.dense_inputs, 1), (*job.bottom, job.dim))
     vectors = len(job.features) + 1
     width = vectors * job.dim if job.cross_layers else job.dim + math.comb(vectors, 2)
     rank = job.cross_rank
@@ -68,10 +70,11 @@ def random_weights(job: Job, seed: int) -> Weights:
     """Tables are large enough to sway the loss, and come in the type that they are stored in."""
     generator = torch.Generator().manual_seed(seed)
     weights = random_dense_weights(job, generator)
-    if job.uses_16_bits:
+    if job.uses_16_bits and not job.network:
         _decide_relus(job, weights)
     for table in job.tables:
-        values = uniform(generator, 1 / math.sqrt(job.dim), table.rows, job.dim)
+        dim = job.dim_of(table)
+        values = uniform(generator, 1 / math.sqrt(dim), table.rows, dim)
         weights[table.key] = values.to(STORAGE[table.dtype])
     for feature in job.features:
         if feature.positions:
@@ -109,6 +112,10 @@ def bf16_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def pool(feature: Feature, table: Tensor, bags: Bags, sparse_gradient: bool = False) -> Tensor:
+    """A sequence is not pooled, but padded with zeros."""
+    if feature.max_length:
+        padded = table.new_zeros(len(bags.offsets) - 1, feature.max_length, table.shape[1])
+        return padded.index_put((bags.samples, bags.positions), table[bags.ids])
     return functional.embedding_bag(
         bags.ids,
         table,
@@ -133,6 +140,8 @@ def logits(
     def apply(layer: str, x: Tensor) -> Tensor:
         return linear(x, weights[f"{layer}.weight"], weights[f"{layer}.bias"])
 
+    if not job.dense_inputs:
+        dense = dense.new_zeros(len(dense), 1)
     for layer in _bottom_layers(job):
         dense = relu(apply(layer, dense))
     vectors = torch.stack([dense, *pooled], dim=1)

@@ -73,10 +73,10 @@ class Output:
         }
 
 
-def read_scores(path: Path) -> torch.Tensor:
+def read_scores(path: Path, column: str = "score") -> torch.Tensor:
     """From a CSV file that `tessera predict` wrote."""
     with path.open() as file:
-        return torch.tensor([float(row["score"]) for row in csv.DictReader(file)])
+        return torch.tensor([float(row[column]) for row in csv.DictReader(file)])
 
 
 def _columns(tile: dict[str, Any]) -> range:

@@ -1,7 +1,7 @@
 """Rows of training data, as tensors and as a file."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import cycle, islice, pairwise
 from pathlib import Path
 
@@ -25,12 +25,22 @@ class Bags:
         """For each id, the sample that it belongs to."""
         return torch.repeat_interleave(self.offsets.diff())
 
+    @property
+    def positions(self) -> torch.Tensor:
+        """For each id, its place in its bag."""
+        return torch.arange(len(self.ids)) - self.offsets[self.samples]
+
     def rows(self, begin: int, end: int) -> "Bags":
         offsets = self.offsets[begin : end + 1]
         span = slice(int(offsets[0]), int(offsets[-1]))
         weights = None if self.weights is None else self.weights[span]
         ages = None if self.ages is None else self.ages[span]
         return Bags(offsets - offsets[0], self.ids[span], weights, ages)
+
+    def truncated(self, length: int) -> "Bags":
+        """The first ids of each bag, without their weights."""
+        kept = torch.nonzero(self.positions < length)[:, 0]
+        return Bags(torch.searchsorted(kept, self.offsets), self.ids[kept], None)
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,8 @@ class Samples:
     weights: torch.Tensor
     dense: torch.Tensor
     bags: dict[str, Bags]
+    # The columns that other heads may learn.
+    targets: dict[str, torch.Tensor] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -46,7 +58,8 @@ class Samples:
     def rows(self, begin: int, end: int) -> "Samples":
         span = slice(begin, end)
         bags = {name: bags.rows(begin, end) for name, bags in self.bags.items()}
-        return Samples(self.labels[span], self.weights[span], self.dense[span], bags)
+        targets = {name: values[span] for name, values in self.targets.items()}
+        return Samples(self.labels[span], self.weights[span], self.dense[span], bags, targets)
 
     def batches(self, batch_size: int, steps: int) -> Iterator["Samples"]:
         """In file order, epoch after epoch. An epoch's last batch may be smaller."""
@@ -61,7 +74,7 @@ def _uniform(random: np.random.Generator, low: float, high: float, *shape: int) 
 
 
 def _random_bags(feature: Feature, count: int, random: np.random.Generator) -> Bags:
-    lengths = random.integers(0, feature.longest_bag + 1, count)
+    lengths = random.integers(feature.shortest_bag, feature.longest_bag + 1, count)
     offsets = np.concatenate([[0], np.cumsum(lengths)])
     # Skewed, so that ids repeat within bags and batches, while other rows rest for many steps.
     popularity = (random.random(offsets[-1]) ** 2 * feature.table.rows).astype(np.int64)
@@ -75,12 +88,16 @@ def random_samples(job: Job, seed: int) -> Samples:
     """Some bags are empty, and with sample weights some samples weigh nothing."""
     random = np.random.default_rng(seed)
     dense = _uniform(random, -2, 2, job.samples, job.dense_inputs)
-    labels = (dense[:, 0] + _uniform(random, -2, 2, job.samples) > 0.5).float()
+    labels = (dense[:, :1].sum(1) + _uniform(random, -2, 2, job.samples) > 0.5).float()
     weights = torch.ones(job.samples)
     if job.sample_weights:
         weights = _uniform(random, -0.25, 3, job.samples).clamp(min=0)
     bags = {feature.name: _random_bags(feature, job.samples, random) for feature in job.features}
-    return Samples(labels, weights, dense, bags)
+    targets = {}
+    if job.network and any(head.label != "label" for head in job.network.heads):
+        targets["bought"] = (labels + _uniform(random, -1, 1, job.samples) > 0.75).float()
+        targets["rating"] = 2 + labels + _uniform(random, -2, 2, job.samples)
+    return Samples(labels, weights, dense, bags, targets)
 
 
 def _list_cells(values: torch.Tensor, offsets: torch.Tensor) -> list[str]:
@@ -89,7 +106,7 @@ def _list_cells(values: torch.Tensor, offsets: torch.Tensor) -> list[str]:
 
 
 def write_tsv(path: Path, job: Job, samples: Samples) -> None:
-    numbers = {"label": samples.labels, "weight": samples.weights}
+    numbers = {"label": samples.labels, "weight": samples.weights, **samples.targets}
     numbers.update(zip(job.dense_columns, samples.dense.T, strict=True))
     columns = {name: [str(cell) for cell in cells.tolist()] for name, cells in numbers.items()}
     for name, bags in samples.bags.items():

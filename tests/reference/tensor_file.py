@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 import torch
 
-DTYPES = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
+DTYPES = {"I64": torch.int64, "F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 HEADER_SIZE = struct.Struct("<Q")
 ELEMENTS_PER_READ = 1 << 22

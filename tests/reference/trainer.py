@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from tests.reference import id_weights, model, optimizers
 from tests.reference.job import Job, Table
+from tests.reference.network import Features
 from tests.reference.samples import Bags, Samples
 from tests.reference.tables import TableCopies
 
@@ -53,13 +54,16 @@ class Trainer:
                 job,
                 table,
                 weights.pop(table.key),
-                (slices or {}).get(table.name, [range(job.dim)]),
+                (slices or {}).get(table.name, [range(job.dim_of(table))]),
                 len(replica_ranks),
             )
             for table in job.tables
         }
         self._dense = {name: tensor.requires_grad_() for name, tensor in weights.items()}
-        self._dense_optimizer = optimizers.dense_optimizer(job.dense, list(self._dense.values()))
+        # torch.optim refuses a model without parameters.
+        parameters = list(self._dense.values()) or [torch.zeros(1)]
+        self._dense_optimizer = optimizers.dense_optimizer(job.dense, parameters)
+        self._network = job.network.function(job, self._relu) if job.network else None
         # Under semi_sync: the tables as the next batch sees them, and the gradients held back.
         self._stale: dict[Table, Tensor] = {}
         self._stashed: dict[str, Tensor | None] = {}
@@ -107,17 +111,35 @@ class Trainer:
         self.margin = min(self.margin, *(id_weights.closest_call(f, self._dense) for f in features))
         return {f.name: id_weights.weigh(f, self._dense, batch.bags[f.name]) for f in features}
 
-    def _dense_logits(self, batch: Samples, pooled: list[Tensor]) -> Tensor:
+    def _features(self, batch: Samples, looked_up: list[Tensor]) -> Features:
+        features = Features(batch.dense.to(self.dtype), {}, {}, step=len(self.losses))
+        for feature, values in zip(self.job.features_by_table, looked_up, strict=True):
+            if feature.max_length:
+                lengths = batch.bags[feature.name].offsets.diff().clamp(max=feature.max_length)
+                features.sequences[feature.name] = values, lengths
+            else:
+                features.pooled[feature.name] = values
+        return features
+
+    def _dense_logits(self, batch: Samples, pooled: list[Tensor], is_training: bool) -> Tensor:
+        if self._network:
+            return self._network(self._dense, self._features(batch, pooled), is_training)
         in_bf16 = self.dtype == torch.float32 and self.job.dense_precision == "bf16"
         linear = model.bf16_linear if in_bf16 else functional.linear
         dense = batch.dense.to(self.dtype)
         return model.logits(self.job, self._dense, dense, pooled, linear, self._relu)
 
     def logits(self, batch: Samples) -> Tensor:
+        """Of a job with a network, its module's outputs."""
         bags, weights = self._weighed_bags(batch), self.weights
         features = self.job.features_by_table
         pooled = [model.pool(each, weights[each.table.key], bags[each.name]) for each in features]
-        return self._dense_logits(batch, pooled)
+        return self._dense_logits(batch, pooled, is_training=False)
+
+    def scores(self, batch: Samples) -> dict[str, Tensor]:
+        """The columns that `tessera predict` writes."""
+        logits, network = self.logits(batch).detach(), self.job.network
+        return network.scores(logits) if network else {"score": logits.sigmoid()}
 
     def step(self, batch: Samples) -> None:
         index, parallel = len(self.losses), self.job.parallel
@@ -135,7 +157,7 @@ class Trainer:
                 copies.sync()
         if is_semi_sync and parallel.stash_gradients:
             self._swap_with_stash()
-        self._dense_optimizer.step()
+        optimizers.step_dense(self._dense_optimizer, self.job, len(self.losses))
 
     def _look_up(
         self, seen: dict[Table, Tensor], bags: dict[str, Bags], replicas: Tensor
@@ -152,9 +174,13 @@ class Trainer:
 
     def _backward(self, batch: Samples, pooled: list[Tensor]) -> None:
         labels, weights = batch.labels.to(self.dtype), batch.weights.to(self.dtype)
-        total = functional.binary_cross_entropy_with_logits(
-            self._dense_logits(batch, pooled), labels, weights, reduction="sum"
-        )
+        logits = self._dense_logits(batch, pooled, is_training=True)
+        if self.job.network:
+            total = self.job.network.losses(self.job, logits, batch) @ weights
+        else:
+            total = functional.binary_cross_entropy_with_logits(
+                logits, labels, weights, reduction="sum"
+            )
         loss = total / weights.sum()
         self._dense_optimizer.zero_grad()
         torch.autograd.backward(loss)
@@ -177,7 +203,7 @@ class Trainer:
             samples = torch.cat([each.samples for each in named])
             gradients = seen[table].grad
             assert gradients is not None
-            copies.update(gradients, ids, replicas[samples])
+            copies.update(gradients, ids, replicas[samples], len(self.losses))
 
     def _swap_with_stash(self) -> None:
         """The first time this leaves no gradients, and torch.optim takes and counts no step."""
