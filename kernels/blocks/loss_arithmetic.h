@@ -66,21 +66,19 @@ TESSERA_TEAM_CODE void Apply(const InBatchSoftmax& op, const Team& team, int64_t
   const float own_score = scores[own];
   const float* present = op.present;
   const int64_t* keys = op.keys;
-  const int64_t own_key = keys == nullptr ? 0 : keys[own];
+  const int64_t own_key = keys[own];
   // The score of a rival. All others get one that has no share in the softmax.
   const auto rival_score = [=](int64_t item) {
-    float score = scores[item];
-    if (present != nullptr) score = present[item] == 0 ? -INFINITY : score;
-    if (keys != nullptr) score = keys[item] == own_key ? -INFINITY : score;
-    return item == own ? -INFINITY : score;
+    const float score = scores[item];
+    const float if_present = present[item] == 0 ? -INFINITY : score;
+    return keys[item] == own_key ? -INFINITY : if_present;
   };
 
   if (op.ranks.data != nullptr) {
-    // A NaN on either side counts against the sample.
-    const float higher = team.Sum(items, [=](int64_t item) {
-      const float score = rival_score(item);
-      return score <= own_score || score == -INFINITY ? 0.0F : 1.0F;
-    });
+    // A NaN on either side counts against the sample: fmaxf turns its own into the lowest score.
+    const float bar = fmaxf(own_score, -INFINITY);
+    const float higher =
+        team.Sum(items, [=](int64_t item) { return rival_score(item) <= bar ? 0.0F : 1.0F; });
     const float tied =
         team.Sum(items, [=](int64_t item) { return rival_score(item) == own_score ? 1.0F : 0.0F; });
     if (team.leads()) {

@@ -42,8 +42,8 @@ struct InBatchSoftmax {
   Matrix scores;                   // [samples, items]
   float scale = 1;                 // Positive.
   int64_t first_own = 0;           // Sample s owns item `first_own + s`, present or not.
-  const float* present = nullptr;  // [items], 0 where there is no item. Null: all are there.
-  const int64_t* keys = nullptr;   // [items]. Null: all differ.
+  const float* present = nullptr;  // [items], 0 where there is no item.
+  const int64_t* keys = nullptr;   // [items]
   const float* weights = nullptr;  // [samples]. Null: all ones.
   // Results; each is left out if it is null.
   float* losses = nullptr;  // [samples]: the weight times the cross-entropy.

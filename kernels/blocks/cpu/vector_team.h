@@ -34,14 +34,19 @@ class VectorTeam {
 
   template <typename Term, typename Store>
   static void SumColumns(int64_t rows, int64_t columns, const Term& term, const Store& store) {
-    int64_t first = SumStrips<2 * kLanes>(rows, 0, columns, term, store);
-    first = SumStrips<kLanes>(rows, first, columns, term, store);
+    const int64_t first = SumStrips<kLanes>(rows, 0, columns, term, store);
     SumStrips<1>(rows, first, columns, term, store);
   }
 
   template <typename Term, typename Store>
   static void SumRows(int64_t rows, int64_t columns, const Term& term, const Store& store) {
-    for (int64_t row = 0; row < rows; ++row) {
+    int64_t row = 0;
+    if (columns % kLanes == 0) {
+      for (; row + kLanes <= rows; row += kLanes) {
+        SumBand(row, columns, term, store);
+      }
+    }
+    for (; row < rows; ++row) {
       store(row, Sum(columns, [=](int64_t column) { return term(row, column); }));
     }
   }
@@ -70,6 +75,12 @@ class VectorTeam {
  private:
   static constexpr int64_t kLanes = 8;
 
+  template <typename Combine>
+  static float CombineLanes(const float* parts, const Combine& combine) {
+    return combine(combine(combine(parts[0], parts[1]), combine(parts[2], parts[3])),
+                   combine(combine(parts[4], parts[5]), combine(parts[6], parts[7])));
+  }
+
   template <typename Term, typename Combine>
   static float Reduce(int64_t count, const Term& term, float start, const Combine& combine) {
     float total = start;
@@ -81,13 +92,30 @@ class VectorTeam {
         ForEach(kLanes,
                 [&](int64_t lane) { parts[lane] = combine(parts[lane], term(first + lane)); });
       }
-      total = combine(combine(combine(parts[0], parts[4]), combine(parts[2], parts[6])),
-                      combine(combine(parts[1], parts[5]), combine(parts[3], parts[7])));
+      total = CombineLanes(parts.data(), combine);
     }
     for (; first < count; ++first) {
       total = combine(total, term(first));
     }
     return total;
+  }
+
+  // Sums kLanes rows from `first` on. Together their lanes are added up far faster than row by row.
+  template <typename Term, typename Store>
+  static void SumBand(int64_t first, int64_t columns, const Term& term, const Store& store) {
+    std::array<float, kLanes * kLanes> parts;
+    for (int64_t row = 0; row < kLanes; ++row) {
+      ForEach(kLanes, [&](int64_t lane) { parts[row * kLanes + lane] = term(first + row, lane); });
+    }
+    for (int64_t column = kLanes; column < columns; column += kLanes) {
+      for (int64_t row = 0; row < kLanes; ++row) {
+        float* sums = &parts[row * kLanes];
+        ForEach(kLanes, [&](int64_t lane) { sums[lane] += term(first + row, column + lane); });
+      }
+    }
+    ForEach(kLanes, [&](int64_t row) {
+      store(first + row, CombineLanes(&parts[row * kLanes], std::plus()));
+    });
   }
 
   // Sums whole strips of columns from `first` on, each in registers. Returns where they end.

@@ -83,19 +83,18 @@ TEST_CASE("The first weighted item of each key is the distinct one", "[blocks]")
 }
 
 // The own item, and then its rivals.
-std::vector<int64_t> CandidatesOf(int64_t own, const reference::Array* present,
-                                  const std::vector<int64_t>* keys, int64_t items) {
+std::vector<int64_t> CandidatesOf(int64_t own, const reference::Array& present,
+                                  const std::vector<int64_t>& keys) {
   std::vector<int64_t> candidates = {own};
-  for (int64_t item = 0; item < items; ++item) {
-    if (item == own || (present != nullptr && (*present)(0, item).value == 0)) continue;
-    if (keys == nullptr || (*keys)[item] != (*keys)[own]) candidates.push_back(item);
+  for (int64_t item = 0; item < std::ssize(keys); ++item) {
+    if (present(0, item).value != 0 && keys[item] != keys[own]) candidates.push_back(item);
   }
   return candidates;
 }
 
 void CheckInBatchSoftmax(Trial& trial, int64_t samples, int64_t items) {
   CAPTURE(samples, items);
-  const bool is_masked = !trial.OneIn(4);
+  const bool is_weighted = !trial.OneIn(4);
   const int64_t first_own = trial.Integer(0, items - samples);
   // The largest makes most terms underflow.
   const auto scale = static_cast<float>(trial.OneOf({1, 10, 300}));
@@ -105,18 +104,15 @@ void CheckInBatchSoftmax(Trial& trial, int64_t samples, int64_t items) {
   Operand weights = WeightsWithZeros(trial, samples);
   Operand scores = Operand::RandomMatrix(trial, samples, items);
   scores.Fill([&](int64_t sample, int64_t item) {
-    const bool is_absent = is_masked && present.expected()(0, item).value == 0;
+    const bool is_absent = present.expected()(0, item).value == 0;
     if (is_absent && item != first_own + sample) return kPoison;
     return trial.OneIn(2) ? trial.Coarse() : trial.Real();
   });
   Operand losses = Operand::RandomVector(trial, samples);
   Operand ranks = Operand::RandomMatrix(trial, samples, 2);
-  InBatchSoftmax operation = {.scores = scores.matrix(), .scale = scale, .first_own = first_own};
-  if (is_masked) {
-    operation.present = present.data();
-    operation.keys = device_keys.data();
-    operation.weights = weights.data();
-  }
+  InBatchSoftmax operation = {scores.matrix(), scale, first_own, present.data(),
+                              device_keys.data()};
+  if (is_weighted) operation.weights = weights.data();
   InBatchSoftmax ranking = operation;
   ranking.ranks = ranks.matrix();
   RunOperation(trial, ranking);
@@ -127,8 +123,7 @@ void CheckInBatchSoftmax(Trial& trial, int64_t samples, int64_t items) {
 
   for (int64_t sample = 0; sample < samples; ++sample) {
     const std::vector<int64_t> candidates =
-        CandidatesOf(first_own + sample, is_masked ? &present.expected() : nullptr,
-                     is_masked ? &keys : nullptr, items);
+        CandidatesOf(first_own + sample, present.expected(), keys);
     std::vector<double> values(candidates.size());
     std::ranges::transform(candidates, values.begin(),
                            [&](int64_t item) { return scores.expected()(sample, item).value; });
@@ -138,7 +133,7 @@ void CheckInBatchSoftmax(Trial& trial, int64_t samples, int64_t items) {
 
     const std::vector<Bounded> terms = SoftmaxTerms(values, scale);
     const Bounded total = SumOver(std::ssize(terms), [&](int64_t index) { return terms[index]; });
-    const Bounded weight = is_masked ? weights.expected()(0, sample) : Exact(1);
+    const Bounded weight = is_weighted ? weights.expected()(0, sample) : Exact(1);
     const Bounded lead = Exact(scale) * (Exact(std::ranges::max(values)) - Exact(values[0]));
     losses.expected()(0, sample) = weight * (Logarithm(total) + lead);
     for (int64_t item = 0; item < items; ++item) {
@@ -164,9 +159,14 @@ TEST_CASE("In-batch softmaxes match the reference", "[blocks]") {
 
 TEST_CASE("A score that is not a number ranks last", "[blocks]") {
   RunTrials(1, [](Trial& trial) {
-    const Operand scores = Operand::Vector({kPoison, 1, 2});
-    Operand ranks = Operand::Vector({7, 7});
-    RunOperation(trial, InBatchSoftmax{.scores = scores.matrix(), .ranks = ranks.matrix()});
+    const Operand scores = Operand::Vector({kPoison, 1, 2, 3});
+    const Operand present = Operand::Vector({1, 1, 1, 0});
+    const DeviceArray<int64_t> keys(std::vector<int64_t>{0, 1, 2, 3});
+    const Operand ranks = Operand::Vector({7, 7});
+    RunOperation(trial, InBatchSoftmax{.scores = scores.matrix(),
+                                       .present = present.data(),
+                                       .keys = keys.data(),
+                                       .ranks = ranks.matrix()});
     REQUIRE(trial.Read(ranks.data(), 2) == std::vector<float>{2, 0});
   });
 }
