@@ -122,7 +122,7 @@ def one_more_step(job, checkpoint, batch, dtype):
 
 
 @pytest.mark.parametrize("dense", ["replicated", "sharded"])
-@pytest.mark.parametrize("name", JOBS)
+@pytest.mark.parametrize("name", ["dlrm", "dlrm_dcn"])
 def test_a_step_in_torch_optim_equals_the_next_step_here(pool, tmp_path, name, dense):
     """One fixture's dense optimizer is Adam, and the other's Adagrad."""
     fixture = Fixture(name)
