@@ -65,9 +65,14 @@ v1::DataSpec DataOf(const InitOptions& options) {
   return data;
 }
 
+// A word that the user knows is a name, but a number may well be a cell of some row.
+bool IsWord(const std::string& label) {
+  return label.find_first_not_of("0123456789.-") != std::string::npos;
+}
+
 DataSurvey SurveyOf(const v1::DataSpec& data, const std::string& label) {
   SurveyRequest request = {.entries = {data.train().begin(), data.train().end()},
-                           .known_column = label};
+                           .known_column = IsWord(label) ? label : ""};
   for (const std::string& names : data.columns()) {
     const std::vector<std::string> expanded = ExpandRange(names, "data.columns");
     request.columns.insert(request.columns.end(), expanded.begin(), expanded.end());
@@ -92,9 +97,12 @@ const SurveyedColumn* ColumnNamed(const DataSurvey& survey, const std::string& n
 
 bool LacksHeader(const DataSurvey& survey, const std::string& label) {
   if (!survey.text || !survey.text->seems_to_lack_header) return false;
-  // A word that the user knows is a name, but a number may well be a cell of the first row.
-  const bool is_word = label.find_first_not_of("0123456789.-") != std::string::npos;
-  return !is_word || ColumnNamed(survey, label) == nullptr;
+  if (IsWord(label)) return ColumnNamed(survey, label) == nullptr;
+  // pandas names columns by their places.
+  for (size_t place = 0; place < survey.columns.size(); ++place) {
+    if (survey.columns[place].name != std::to_string(place)) return true;
+  }
+  return false;
 }
 
 }  // namespace

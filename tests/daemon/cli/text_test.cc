@@ -2,6 +2,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <vector>
 
+#include "daemon/cli/eval_text.h"
 #include "daemon/cli/job_text.h"
 #include "daemon/cli/recovery_text.h"
 #include "daemon/cli/terminal.h"
@@ -97,6 +98,45 @@ resumed        from step 30
 checkpoint     step 50, 2.0 KiB of changes since step 30, in /a/step-50
 failed writes  3; the last: the disk is full
 )");
+}
+
+TEST_CASE("a report has a row for each head, the best step and the reason for an early stop") {
+  v1::Job job;
+  job.set_state(v1::Job::SUCCEEDED);
+  job.set_step(50);
+  job.set_eval_step(50);
+  job.mutable_eval()->insert({{"buy/auc", 0.75}, {"buy/log_loss", 0.5}, {"stars/5/rmse", 1.25}});
+  v1::BestEvaluation& best = *job.mutable_best();
+  best.set_metric("buy/auc");
+  best.set_step(30);
+  best.mutable_eval()->insert({{"buy/auc", 0.8}, {"stars/5/rmse", 1}});
+  best.set_evaluations_since(2);
+  best.set_stopped_early(true);
+  job.mutable_spec()->mutable_export_()->set_enabled(true);
+  job.mutable_spec()->mutable_train()->mutable_early_stopping()->set_export_best(true);
+
+  CHECK(TextTable(EvalRows(job)) == R"(eval           buy: auc 0.7500  log_loss 0.5000
+               stars/5: rmse 1.2500
+best           step 30, by buy/auc; the export holds it
+               buy: auc 0.8000
+               stars/5: rmse 1.0000
+stopped early  2 evaluations in a row brought no gain
+)");
+  CHECK(AucCell(job) == "0.7500 (buy)");
+  const std::string line =
+      "eval at step 50  buy: auc 0.7500  log_loss 0.5000  |  stars/5: rmse 1.2500";
+  CHECK(EvalLine(job) == line);
+  best.set_step(50);
+  CHECK(EvalLine(job) == line + "  (best so far)");
+}
+
+TEST_CASE("a report shows the first bad rows, each on one line") {
+  v1::Job job;
+  job.add_bad_row_samples("a.csv, line 3: \"x\ny\"");
+  job.add_bad_row_samples("a.csv, line 9");
+  CHECK_THAT(JobReport(job),
+             Catch::Matchers::ContainsSubstring("first bad rows  a.csv, line 3: \"x\\x0ay\"\n"
+                                                "                a.csv, line 9\n"));
 }
 
 }  // namespace

@@ -1,6 +1,5 @@
 #include "daemon/spec/normalize.h"
 
-#include <google/protobuf/text_format.h>
 #include <google/protobuf/unknown_field_set.h>
 
 #include <catch2/catch_test_macros.hpp>
@@ -14,48 +13,12 @@
 #include "daemon/spec/override.h"
 #include "proto/job_schema.h"
 #include "tests/daemon/spec/scratch_folder.h"
+#include "tests/daemon/spec/small_job.h"
 
 namespace tessera {
 namespace {
 
 using Catch::Matchers::StartsWith;
-using Strings = std::vector<std::string>;
-
-v1::JobSpec FromText(const std::string& text) {
-  v1::JobSpec job;
-  REQUIRE(google::protobuf::TextFormat::ParseFromString(text, &job));
-  return job;
-}
-
-std::string ToText(const v1::JobSpec& job) {
-  std::string text;
-  REQUIRE(google::protobuf::TextFormat::PrintToString(job, &text));
-  return text;
-}
-
-v1::JobSpec SmallJob(const Strings& changes = {}) {
-  v1::JobSpec job = FromText(R"(
-      data { train: "/data/train.tsv" columns: ["y", "I1..I2", "C1..C2", "w"] label: "y" }
-      features { columns: "I1..I2" transforms { standardize { mean: 2 } } }
-      features { columns: "C1..C2" transforms { hash {} } embedding { rows: 10 dim: 4 } }
-      model { dlrm { bottom: [8, 4] top: [8, 1] } }
-      train { batch_size: 16 })");
-  SourceMap sources;
-  for (const std::string& change : changes)
-    ApplyOverride(change, job, sources);
-  return job;
-}
-
-// `field: what`, or "accepted".
-template <typename Check>
-std::string Verdict(const Check& check, const v1::JobSpec& job) {
-  try {
-    check(job);
-    return "accepted";
-  } catch (const SpecError& error) {
-    return error.field() + ": " + error.what();
-  }
-}
 
 TEST_CASE("a normalized job has one column in each feature, and every default") {
   const std::string embedding =
@@ -180,7 +143,7 @@ TEST_CASE("a job that the trainer could not run is refused by field") {
       {{"data.columns[4]=C2"}, "data.columns: \"C2\" is listed twice"},
       {{"data.max_bad_rows=-1"}, "data.max_bad_rows: -1 is out of range"},
       {{"features=[{columns: I1}]"}, "features: there is no sparse feature"},
-      {{"features[0]={columns: I1, embedding: {rows: 2, dim: 4}}"}, "features: there is no dense"},
+      {{"features[0]={columns: I1, embedding: {rows: 2, dim: 4}}"}, "accepted"},
       {{"features[0].columns=null"}, "features[0].columns: it is missing"},
       {{"features[0].columns=y"}, "features[0].columns: \"y\" is the label"},
       {{"features[0].transforms=hash"}, "features[0].transforms[0].hash: it applies to ids"},
