@@ -22,6 +22,9 @@ void ShowProgress(const Attempt& attempt, v1::Job& job) {
   *job.mutable_eval() = progress.eval();
   job.set_eval_step(progress.eval_step());
   *job.mutable_counters() = progress.counters();
+  *job.mutable_bad_row_samples() = progress.bad_row_samples();
+  job.clear_best();
+  if (progress.has_best()) *job.mutable_best() = progress.best();
   *job.mutable_checkpoints() = attempt.checkpoints();
   if (progress.has_origin()) *job.mutable_origin() = progress.origin();
 }

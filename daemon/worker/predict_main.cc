@@ -120,6 +120,11 @@ void Report(const PredictRequest& request, const PredictResult& result) {
     PrintNote(fmt::format("tessera: as in training, {} ids were dropped and {} wrapped.",
                           result.dropped_ids, result.wrapped_ids));
   }
+  if (result.unknown_ids > 0) {
+    PrintNote(
+        fmt::format("tessera: ids that have no row in their keyed table, and were left out: {}.",
+                    result.unknown_ids));
+  }
   if (result.guarded_cells > 0) {
     PrintNote(
         fmt::format("tessera: cells that got a ' in front, so that no spreadsheet runs them "
@@ -127,8 +132,10 @@ void Report(const PredictRequest& request, const PredictResult& result) {
                     result.guarded_cells));
   }
   if (request.json) {
-    PrintJson(fmt::format(R"({{"rows": {}, "bad_rows": {}, "dropped_ids": {}, "wrapped_ids": {}}})",
-                          result.rows, result.bad_rows, result.dropped_ids, result.wrapped_ids));
+    PrintJson(fmt::format(R"({{"rows": {}, "bad_rows": {}, "dropped_ids": {}, "wrapped_ids": {}, )"
+                          R"("unknown_ids": {}}})",
+                          result.rows, result.bad_rows, result.dropped_ids, result.wrapped_ids,
+                          result.unknown_ids));
   } else {
     PrintResult(fmt::format("wrote {} rows to {}", result.rows, request.options.output.string()));
   }

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "pipeline/device/probe.h"
+#include "pipeline/device/torch_cuda.h"
 
 namespace tessera {
 namespace {
@@ -29,6 +30,8 @@ void MeasureGpu(int index, v1::MemoryReport& report) {
 }
 
 JobRunner MakeRunner(const RunJobFunction& run_job, const v1::Device& device) {
+  // Only exported modules need it, but LibTorch keeps the first answer on whether it has CUDA.
+  if (device.kind() == v1::Device::CUDA) LoadTorchCuda();
   return [run_job, device](const v1::Assignment& assignment, const PeerEndpoint& endpoint,
                            JobThread& thread) {
     const WorkerResources resources{

@@ -15,9 +15,10 @@ from pathlib import Path
 import torch
 
 from tests.e2e.cluster import DEVICE, Cluster
-from tests.reference import cases, shop
+from tests.reference import cases, exported, keyed, optimizer_cases, shop
 from tests.reference.cases import every_sharding
 from tests.reference.job import Feature, Job, Table
+from tests.reference.model_cases import MODELS
 from tests.reference.parity import RunJob, run_spec, run_trial, write_inputs
 
 TRAINED = cases.with_trained_weights(every_sharding("adam"))
@@ -37,6 +38,13 @@ JOBS = {
     "stashed gradients": cases.semi_sync(every_sharding("adam", "adam"), 5, stash_gradients=True),
     "trained weights": TRAINED,
     "trained weights, semi_sync": cases.semi_sync(TRAINED),
+    "an optimizer for each table": optimizer_cases.every_kind(),
+    "L2 and clipping": optimizer_cases.regularized("l2"),
+    "decoupled decay, sharded dense": cases.with_sharded_dense(
+        optimizer_cases.regularized("decoupled", shift=2)
+    ),
+    "schedules": optimizer_cases.every_schedule(),
+    **{name: MODELS[name]() for name in ("deepfm", "two_tower", "multi_task", "sequence_model")},
 }
 
 # Returns what went wrong.
@@ -52,6 +60,7 @@ def replica_jobs(replicas: int) -> dict[str, Job]:
         "moment scaling": (cases.with_moment_scaling(every_sharding("rowwise_adagrad")), 3),
         "bf16 tables": (cases.with_half_tables(every_sharding(), "bf16"), 3),
         "semi_sync": (cases.semi_sync(every_sharding()), 3),
+        "an optimizer for each table": (optimizer_cases.every_kind(3), 3),
     }
     return {
         f"replicas, {name}": cases.replicated(job, interval, replicas=replicas)
@@ -77,6 +86,16 @@ def preprocessing(folder: Path, run: RunJob) -> list[str]:
     within = run_spec(spec, folder / "within", run)
     is_same = within.export.read_bytes() == trial.output.export.read_bytes()
     return trial.problems() + ([] if is_same else ["pipeline_postproc changes the export"])
+
+
+def keyed_tables(folder: Path, run: RunJob) -> list[str]:
+    """The tables are small enough to evict."""
+    keying = keyed.Keying(60, admit_after=2)
+    return keyed.run_keyed_trial(keyed.EVERY_SHARDING, keying, folder, run).problems()
+
+
+def exported_module(folder: Path, run: RunJob) -> list[str]:
+    return against_pytorch(exported.ranker_job(folder), folder, run)
 
 
 def evaluation_changes_nothing(job: Job, folder: Path, run: RunJob) -> list[str]:
@@ -106,6 +125,8 @@ def checks_for(workers: int) -> dict[str, Case]:
     watched = cases.semi_sync(cases.replicated(every_sharding("adam"), 7, replicas=workers))
     return checks | {
         "preprocessing": preprocessing,
+        "exported module": exported_module,
+        "keyed tables": keyed_tables,
         "evaluation in between": partial(evaluation_changes_nothing, watched),
         "bitwise rerun": bitwise_rerun,
     }

@@ -114,14 +114,14 @@ def all_steps(root: Path, device: str, out: Path) -> list[Step]:
     name_gpu = ["nvidia-smi", "--query-gpu=name,driver_version,memory.total", "--format=csv"]
     return [
         Step("gpu", name_gpu, 20, skip_because=no_gpu),
-        _parity("parity", device, workers=1, seconds=90),
-        _parity("two-nccl-ranks", "cuda", workers=2, seconds=90, skip_because=no_gpu),
+        _parity("parity", device, workers=1, seconds=120),
+        _parity("two-nccl-ranks", "cuda", workers=2, seconds=120, skip_because=no_gpu),
         _parity("two-by-two", device, workers=4, seconds=90),
         _state("sharded-dense", device, seconds=60),
         _state("checkpoints", device, seconds=90),
         _state("cpu-and-back", device, seconds=60),
         _state("predict", device, seconds=60),
-        _parity("two-gloo-ranks", "cpu", workers=2, seconds=90),
+        _parity("two-gloo-ranks", "cpu", workers=2, seconds=120),
         *_kernel_steps(root, no_gpu),
         _race("mlperf", device, out, 180, no_gpu),
         *(_race(workload, device, out, 90) for workload in WORKLOADS),

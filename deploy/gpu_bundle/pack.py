@@ -23,6 +23,7 @@ XZ = ["xz", "--threads=1", "--x86", "--lzma2=preset=6,dict=64MiB"]
 # All that `check` imports.
 PYTHON_SOURCES = (
     "deploy/gpu_bundle/check*.py",
+    "python/tessera/*.py",
     "tests/bench/*.py",
     "tests/e2e/cluster.py",
     "tests/reference/*.py",
@@ -32,7 +33,7 @@ PYTHON_SOURCES = (
 def copy_python(target: Path) -> None:
     for pattern in PYTHON_SOURCES:
         for source in ROOT.glob(pattern):
-            copy = target / source.relative_to(ROOT)
+            copy = target / source.relative_to(ROOT).as_posix().removeprefix("python/")
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(source, copy)
     # A namespace package would lose against any installed package that is named `tests`.

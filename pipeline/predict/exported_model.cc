@@ -71,6 +71,12 @@ v1::JobSpec ExportedModel::InputJob() const {
   *job.mutable_data()->mutable_columns() = data.columns();
   job.mutable_data()->set_label(data.label());
   job.mutable_data()->set_weight(data.weight());
+  job.mutable_data()->set_group(data.group());
+  if (data.has_text()) *job.mutable_data()->mutable_text() = data.text();
+  // Readers learn from the heads which columns a file to score may lack.
+  for (const std::string& label : data.head_labels()) {
+    job.mutable_model()->mutable_graph()->add_heads()->set_label(label);
+  }
   for (v1::PostprocSpec& module : *job.mutable_postproc()) {
     FindVocabulary(files_, *module.mutable_transform());
   }

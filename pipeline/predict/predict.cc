@@ -25,8 +25,18 @@ constexpr int64_t kScoresPerWrite = 1 << 17;
 constexpr int64_t kVectorValuesPerWrite = 1 << 21;
 constexpr auto kLongestGpuWait = std::chrono::minutes(5);
 
-void CheckKeptNames(const std::vector<std::string>& kept) {
-  std::set<std::string> names = {kScoreColumn};
+std::vector<std::string> ScoreNames(const std::vector<ModelHead>& heads) {
+  if (heads.size() == 1) return {kScoreColumn};
+  std::vector<std::string> names;
+  names.reserve(heads.size());
+  for (const ModelHead& head : heads) {
+    names.push_back(fmt::format("{}_{}", kScoreColumn, head.name));
+  }
+  return names;
+}
+
+void CheckKeptNames(const std::vector<std::string>& kept, const std::vector<std::string>& scores) {
+  std::set<std::string> names(scores.begin(), scores.end());
   for (const std::string& name : kept) {
     if (names.insert(name).second) continue;
     throw std::invalid_argument(
@@ -55,24 +65,34 @@ std::unique_ptr<Device> OpenDevice(const PredictOptions& options) {
   });
 }
 
+float ScoreOf(const ModelHead& head, float output) {
+  if (head.loss != ModelHead::Loss::kLogistic) return output;
+  return static_cast<float>(1 / (1 + std::exp(-static_cast<double>(output))));
+}
+
 // Appends a batch's scores, and counts the rows that have none.
-void AddScores(const Batch& batch, std::span<const float> logits, ColumnValues& scores,
+void AddScores(const Batch& batch, std::span<const float> outputs,
+               const std::vector<ModelHead>& heads, std::span<ColumnValues> columns,
                PredictResult& result) {
+  std::vector<float> scores(heads.size());
   for (int64_t row = 0; row < batch.size; ++row) {
     ++result.rows;
+    std::ranges::transform(heads, outputs.subspan(row * heads.size()), scores.begin(), ScoreOf);
     const bool has_good_cells = batch.weights[row] > 0;
-    const bool has_score = has_good_cells && !std::isnan(logits[row]);
-    scores.is_present.push_back(has_score ? 1 : 0);
-    if (has_score) {
-      const double score = 1 / (1 + std::exp(-static_cast<double>(logits[row])));
-      std::get<std::vector<float>>(scores.values).push_back(static_cast<float>(score));
-    } else if (result.bad_rows++ == 0) {
+    const bool has_score = has_good_cells && std::ranges::all_of(scores, [](float score) {
+                             return std::isfinite(score);
+                           });
+    for (size_t head = 0; head < heads.size(); ++head) {
+      columns[head].is_present.push_back(has_score ? 1 : 0);
+      if (has_score) std::get<std::vector<float>>(columns[head].values).push_back(scores[head]);
+    }
+    if (!has_score && result.bad_rows++ == 0) {
       result.first_bad_row = has_good_cells
                                  ? fmt::format(
                                        "row {} of all inputs: its numbers are so large that the "
                                        "model gives no score.",
                                        result.rows)
-                                 : batch.first_bad_row;
+                                 : batch.bad_row_samples.front();
     }
   }
   result.dropped_ids += batch.dropped_ids;
@@ -100,7 +120,10 @@ void Flush(std::vector<ColumnValues>& columns, OutputFile& output) {
 PredictResult ScoreAll(const Dataset& dataset, Scorer& scorer, const PredictOptions& options) {
   KeptColumnReader kept(dataset);
   std::vector<ColumnValues> columns = kept.EmptyColumns();
-  columns.push_back({kScoreColumn, {}, std::vector<float>()});
+  const std::vector<ModelHead>& heads = scorer.heads();
+  for (const std::string& name : ScoreNames(heads)) {
+    columns.push_back({name, {}, std::vector<float>()});
+  }
   const std::unique_ptr<OutputFile> output = OpenOutputFile(options.output, columns);
   PredictResult result;
   if (dataset.rows() > 0) {
@@ -115,7 +138,8 @@ PredictResult ScoreAll(const Dataset& dataset, Scorer& scorer, const PredictOpti
       reader.Next(batch);
       postproc.Run(batch);
       kept.Append(batch.size, columns);
-      AddScores(batch, scorer.Score(batch), columns.back(), result);
+      result.unknown_ids += scorer.ResolveKeys(batch);
+      AddScores(batch, scorer.Score(batch), heads, std::span(columns).last(heads.size()), result);
       CheckBadRows(result, options.max_bad_rows);
       if (step == steps || std::ssize(columns.back().is_present) >= kScoresPerWrite) {
         Flush(columns, *output);
@@ -131,11 +155,12 @@ void AddVectors(const StoredRows& table, int64_t first_row, std::span<const std:
                 std::vector<ColumnValues>& columns) {
   const int64_t rows = std::ssize(bytes) / table.row_bytes();
   std::vector<float> values(table.columns);
+  const std::span<ColumnValues> dims = std::span(columns).last(table.columns);
   for (int64_t row = 0; row < rows; ++row) {
     std::get<std::vector<int64_t>>(columns.front().values).push_back(first_row + row);
     DecodeRow(table.format, &bytes[row * table.row_bytes()], values);
     for (int64_t column = 0; column < table.columns; ++column) {
-      std::get<std::vector<float>>(columns[column + 1].values).push_back(values[column]);
+      std::get<std::vector<float>>(dims[column].values).push_back(values[column]);
     }
   }
   for (ColumnValues& column : columns) {
@@ -147,8 +172,8 @@ void AddVectors(const StoredRows& table, int64_t first_row, std::span<const std:
 
 PredictResult WriteScores(const PredictOptions& options) {
   CheckOutputPath(options.output);
-  CheckKeptNames(options.kept);
   const ExportedModel model(ExportAt(options.model));
+  CheckKeptNames(options.kept, ScoreNames(model.tree().architecture()->heads()));
   const Dataset dataset(model.InputJob(), ScoringInput{options.inputs, options.kept});
   CheckIsNoInput(options.output, dataset);
   const std::unique_ptr<Device> device = OpenDevice(options);
@@ -166,21 +191,27 @@ PredictResult WriteVectors(const PredictOptions& options, const std::string& tab
   if (options.verify) files.Verify(options.check_interrupt);
 
   std::vector<ColumnValues> columns = {{"row", {}, std::vector<int64_t>()}};
+  if (stored.keys) columns.push_back({"key", {}, std::vector<uint64_t>()});
+  const int64_t rows = stored.keys ? stored.keys->count : stored.rows;
   for (int64_t column = 0; column < stored.columns; ++column) {
     columns.push_back({fmt::format("dim_{}", column), {}, std::vector<float>()});
   }
   const std::unique_ptr<OutputFile> output = OpenOutputFile(options.output, columns);
   const int64_t rows_per_write = std::max<int64_t>(1, kVectorValuesPerWrite / stored.columns);
   std::vector<std::byte> bytes;
-  for (int64_t row = 0; row < stored.rows; row += rows_per_write) {
+  for (int64_t row = 0; row < rows; row += rows_per_write) {
     options.check_interrupt();
-    bytes.resize(std::min(rows_per_write, stored.rows - row) * stored.row_bytes());
+    const int64_t count = std::min(rows_per_write, rows - row);
+    bytes.resize(count * stored.row_bytes());
     files.Read(stored, row, bytes);
+    if (stored.keys) {
+      files.ReadKeys(stored, row, columns[1].values.emplace<std::vector<uint64_t>>(count));
+    }
     AddVectors(stored, row, bytes, columns);
     Flush(columns, *output);
   }
   output->Commit();
-  return {.rows = stored.rows};
+  return {.rows = rows};
 }
 
 }  // namespace tessera

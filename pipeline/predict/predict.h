@@ -34,13 +34,16 @@ struct PredictResult {
   // As the model's `out_of_range` and `cross` have it.
   int64_t dropped_ids = 0;
   int64_t wrapped_ids = 0;
+  int64_t unknown_ids = 0;    // Those without a row in their keyed table.
   int64_t guarded_cells = 0;  // As in OutputFile.
 };
 
-// Writes the kept columns and `score`, for each row of the inputs in their order.
+// Writes the kept columns and `score`, for each row of the inputs in their order. Several heads
+// have a `score_NAME` each.
 PredictResult WriteScores(const PredictOptions& options);
 
-// Writes `row` and `dim_0`, `dim_1` and so on, for each row of the table.
+// Writes `row` and `dim_0`, `dim_1` and so on, for each row of the table. A keyed table has
+// only the rows in use, and their `key` after `row`.
 PredictResult WriteVectors(const PredictOptions& options, const std::string& table);
 
 }  // namespace tessera

@@ -22,6 +22,9 @@ struct BatchSource {
   int64_t max_bad_rows = 0;     // In one pass, over all ranks.
   int64_t bad_rows_before = 0;  // In the pass of `first_step`.
   std::function<Wishes(int64_t step)> wishes;
+  // Turns keyed tables' tokens into rows. Every rank calls it.
+  std::function<KeyChanges(int64_t step, KeyedJagged&, Communicator&)> map_keys =
+      [](int64_t, KeyedJagged&, Communicator&) { return KeyChanges{}; };
 };
 
 // The first stage, all on the host. Its two halves may run on different threads, each over the
@@ -48,6 +51,7 @@ class BatchLoader {
   SizeExchange sizes_;
   int64_t step_;
   int64_t bad_rows_in_pass_;
+  int64_t bad_rows_met_ = 0;
   bool has_ended_ = false;
 };
 

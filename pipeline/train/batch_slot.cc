@@ -16,28 +16,27 @@ BatchTotals& BatchTotals::operator+=(const BatchTotals& other) {
   bad_rows += other.bad_rows;
   dropped_ids += other.dropped_ids;
   wrapped_ids += other.wrapped_ids;
+  unknown_ids += other.unknown_ids;
+  admitted_ids += other.admitted_ids;
+  evicted_ids += other.evicted_ids;
   return *this;
 }
 
-DenseInputs::DenseInputs(Device& device, int64_t max_rows, int64_t features)
-    : columns_(features),
-      labels_offset_(RoundUp(max_rows * features, 16)),
-      weights_offset_(labels_offset_ + RoundUp(max_rows, 16)),
-      memory_(device, (weights_offset_ + max_rows) * sizeof(float)) {}
-
-void DenseInputs::Fill(const Batch& batch, double global_weight) {
-  auto* host = memory_.host<float>();
-  std::ranges::copy(batch.dense, host);
-  std::ranges::copy(batch.labels, host + labels_offset_);
-  const double scale = global_weight > 0 ? 1 / global_weight : 0;
-  std::ranges::transform(batch.weights, host + weights_offset_,
-                         [scale](float weight) { return static_cast<float>(weight * scale); });
+BatchResults::BatchResults(Device& device, const JobConfig& config)
+    : heads_(std::ssize(config.model->heads())), memory_(device, 0, Memory::kStaging) {
+  BufferLayout layout;
+  layout.Add<float>(1);
+  outputs_ = layout.Add<float>(config.max_rank_batch_size() * heads_);
+  ranks_ = layout.Add<float>(config.max_rank_batch_size() * 2);
+  losses_ = layout.Add<float>(config.max_rank_batch_size());
+  memory_.Resize(layout.bytes());
 }
 
 BatchSlot::BatchSlot(Device& device, const Shard& shard, const JobConfig& config)
     : routes_sent_ahead(shard.routes_sent_ahead().size()),
-      dense(device, config.max_rank_batch_size(), config.model->dense_features()),
-      results(device, config.max_rank_batch_size() * sizeof(float), Memory::kStaging),
+      inputs(device, *config.model, config.max_rank_batch_size()),
+      resets(device, shard.routes.front().local_tiles),
+      results(device, config),
       uploaded(device.NewEvent()),
       exchanged(device.NewEvent()),
       sorted(device.NewEvent()),

@@ -3,12 +3,15 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "pipeline/data/batch.h"
 #include "pipeline/device/buffer.h"
 #include "pipeline/embedding/routed_batch.h"
+#include "pipeline/keyed/row_resets.h"
 #include "pipeline/train/job_config.h"
+#include "pipeline/train/model_inputs.h"
 #include "pipeline/train/shard.h"
 
 namespace tessera {
@@ -38,31 +41,30 @@ struct BatchTotals {
   int64_t bad_rows = 0;
   int64_t dropped_ids = 0;
   int64_t wrapped_ids = 0;
+  int64_t unknown_ids = 0;
+  int64_t admitted_ids = 0;
+  int64_t evicted_ids = 0;
 
   BatchTotals& operator+=(const BatchTotals& other);
 };
 
-// A batch's dense features, labels and loss weights, at addresses that never change.
-class DenseInputs {
+// What the host reads of a batch, once it is done. Scores are as in ModelScores.
+class BatchResults {
  public:
-  DenseInputs(Device& device, int64_t max_rows, int64_t features);
+  BatchResults(Device& device, const JobConfig& config);
 
-  // On the host. This is the one place where the loss is scaled: weights are divided by their sum
-  // over the global batch, so that the ranks' losses and gradients add up to the weighted mean's.
-  void Fill(const Batch& batch, double global_weight);
-  void Upload(StreamHandle stream) { memory_.Upload(stream); }
-
-  Matrix features(int64_t rows) const {
-    return {memory_.device<float>(), rows, columns_, columns_};
-  }
-  const float* labels() const { return memory_.device<float>() + labels_offset_; }
-  const float* loss_weights() const { return memory_.device<float>() + weights_offset_; }
+  float* loss() const { return memory_.data<float>(); }  // Of the global batch.
+  float* outputs() const { return memory_.data<float>(outputs_); }
+  float* ranks() const { return memory_.data<float>(ranks_); }
+  float* losses() const { return memory_.data<float>(losses_); }
+  int64_t heads() const { return heads_; }
 
  private:
-  int64_t columns_;
-  int64_t labels_offset_;
-  int64_t weights_offset_;
-  StagedBuffer memory_;
+  int64_t heads_;
+  int64_t outputs_ = 0;
+  int64_t ranks_ = 0;
+  int64_t losses_ = 0;
+  Buffer memory_;
 };
 
 // All that one batch needs on its way through the stages. A few slots go round: the loader fills
@@ -79,20 +81,22 @@ struct BatchSlot {
   BatchTotals totals;
   int64_t first_sample = 0;      // Where this rank's share begins in the global batch.
   int64_t bad_rows_in_pass = 0;  // Up to and with this batch.
-  Wishes wishes;                 // Of all ranks.
+  // Of all ranks, until the loader has met enough of them.
+  std::vector<std::string> bad_row_samples;
+  Wishes wishes;  // Of all ranks.
   // Whether it follows the last batch, and is only there to be looked up early for a checkpoint.
   bool is_past_end = false;
   std::vector<RoutedBatch> sparse;  // One for each of the shard's routes.
   size_t routes_sent_ahead;
-  DenseInputs dense;
+  ModelInputs inputs;
+  RowResets resets;
 
   // Set by the stages.
   Pass pass = Pass::kTrain;
   bool is_looked_up_early = false;
   int pooled_copy = 0;
 
-  // On the host, once `done`: the global loss after training, or the logits after scoring.
-  Buffer results;
+  BatchResults results;
 
   std::unique_ptr<Event> uploaded;
   std::unique_ptr<Event> exchanged;

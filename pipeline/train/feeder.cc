@@ -32,6 +32,12 @@ void Feeder::ReleaseOldest() {
   changed_.notify_all();
 }
 
+void Feeder::AwaitStandstill() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return loaded_ - released_ == std::ssize(slots_) || has_ended_; });
+  if (failure_) std::rethrow_exception(failure_);
+}
+
 void Feeder::Feed() {
   std::exception_ptr failure;
   try {

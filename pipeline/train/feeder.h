@@ -27,6 +27,8 @@ class Feeder {
   BatchSlot* Next();
   // Gives back the oldest slot that Next returned.
   void ReleaseOldest();
+  // Waits until no more can be loaded, and throws what loading threw.
+  void AwaitStandstill();
 
  private:
   void Feed();

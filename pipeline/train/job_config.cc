@@ -1,9 +1,9 @@
 #include "pipeline/train/job_config.h"
 
-#include <cmath>
-#include <stdexcept>
+#include <utility>
 
 #include "pipeline/model/model_tree.h"
+#include "pipeline/train/optimizers_of_job.h"
 #include "proto/assignment.pb.h"
 #include "proto/job_schema.h"
 
@@ -31,6 +31,9 @@ std::optional<LearnedWeights> LearnedWeightsOf(const v1::FeatureSpec& feature) {
 }
 
 PooledFeature FeatureOf(const SparseFeatureSchema& feature) {
+  if (feature.max_length > 0) {
+    return {.table = feature.table, .pooling = Pooling::kNone, .max_length = feature.max_length};
+  }
   PooledFeature pooled = {.table = feature.table, .learned = LearnedWeightsOf(feature.spec)};
   if (pooled.learned || !feature.spec.weights().empty()) pooled.pooling = Pooling::kWeightedSum;
   if (feature.spec.embedding().pooling() == v1::EmbeddingSpec::MEAN)
@@ -85,71 +88,26 @@ DenseSharding DenseShardingOf(const v1::ParallelSpec& parallel, const Topology& 
   return {topology.world_size(), parallel.dense_unit_size()};
 }
 
-OptimizerConfig AdagradOf(OptimizerKind kind, const v1::OptimizerSpec::Adagrad& spec) {
-  return {.kind = kind,
-          .lr = spec.lr(),
-          .eps = spec.eps(),
-          .moment_scale = spec.moment_scaling() ? spec.moment_scale() : 1};
-}
-
-OptimizerConfig OptimizerOf(const v1::OptimizerSpec& spec) {
-  switch (spec.kind_case()) {
-    case v1::OptimizerSpec::kSgd:
-      return {OptimizerKind::kSgd, spec.sgd().lr()};
-    case v1::OptimizerSpec::kAdagrad:
-      return AdagradOf(OptimizerKind::kAdagrad, spec.adagrad());
-    case v1::OptimizerSpec::kRowwiseAdagrad:
-      return AdagradOf(OptimizerKind::kRowwiseAdagrad, spec.rowwise_adagrad());
-    case v1::OptimizerSpec::kAdam:
-      return {OptimizerKind::kAdam, spec.adam().lr(), spec.adam().eps(), spec.adam().beta1(),
-              spec.adam().beta2()};
-    case v1::OptimizerSpec::KIND_NOT_SET:
-      break;
-  }
-  throw std::logic_error("the job is not normalized: it names no optimizer");
-}
-
 }  // namespace
-
-OptimizerStep OptimizerConfig::At(int64_t step) const {
-  return {.kind = kind,
-          .step = step,
-          .lr = static_cast<float>(lr),
-          .eps = static_cast<float>(eps),
-          .beta1 = static_cast<float>(beta1),
-          .beta2 = static_cast<float>(beta2),
-          .one_minus_beta1 = static_cast<float>(1 - beta1),
-          .one_minus_beta2 = static_cast<float>(1 - beta2),
-          .mean_correction = static_cast<float>(1 / (1 - std::pow(beta1, step))),
-          .root_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(beta2, step)))};
-}
-
-OptimizerStep OptimizerConfig::ShardedAt(int64_t step, int replicas) const {
-  // lr / (sqrt(s / c) + eps) is lr sqrt(c) / (sqrt(s) + eps sqrt(c)).
-  OptimizerConfig scaled = *this;
-  scaled.lr *= std::sqrt(moment_scale);
-  scaled.eps *= std::sqrt(moment_scale);
-  OptimizerStep constants = scaled.At(step);
-  constants.gradient_scale = static_cast<float>(replicas);
-  return constants;
-}
 
 JobConfig ConfigOf(const v1::Assignment& assignment) {
   const v1::JobSpec& job = assignment.spec();
   const JobSchema schema = SchemaOf(job);
   const bool is_bf16 = job.train().dense_precision() == v1::TrainSpec::BF16;
   const Topology topology = TopologyOf(assignment);
+  Tiling tiling = TilingOf(schema, assignment.plan());
+  JobOptimizers optimizers = AssignOptimizers(job.optimizer(), schema, tiling);
   return {.topology = topology,
           .seed = job.seed(),
-          .tiling = TilingOf(schema, assignment.plan()),
+          .tiling = std::move(tiling),
           .model = ModelTreeOf(job)->architecture(),
           .operand_dtype = is_bf16 ? Dtype::kBf16 : Dtype::kFp32,
-          .sparse_optimizer = OptimizerOf(job.optimizer().sparse()),
-          .dense_optimizer = OptimizerOf(job.optimizer().dense()),
+          .optimizers = std::move(optimizers),
           .batch_size = job.train().batch_size(),
           .pipeline = PipelineOf(job.parallel(), assignment.plan()),
           .trace_steps = job.train().trace_steps(),
-          .dense_sharding = DenseShardingOf(job.parallel(), topology)};
+          .dense_sharding = DenseShardingOf(job.parallel(), topology),
+          .keyed = KeyedConfigOf(job)};
 }
 
 }  // namespace tessera

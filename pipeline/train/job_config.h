@@ -5,9 +5,10 @@
 #include <cstdint>
 #include <memory>
 
-#include "kernels/optimizer.h"
 #include "pipeline/embedding/tiling.h"
+#include "pipeline/keyed/keyed_config.h"
 #include "pipeline/model/model.h"
+#include "pipeline/train/optimizer_config.h"
 #include "pipeline/train/topology.h"
 
 namespace tessera {
@@ -15,21 +16,6 @@ namespace tessera {
 namespace v1 {
 class Assignment;
 }  // namespace v1
-
-struct OptimizerConfig {
-  OptimizerKind kind = OptimizerKind::kSgd;
-  double lr = 0;
-  double eps = 0;
-  double beta1 = 0;
-  double beta2 = 0;
-  double moment_scale = 1;  // What an Adagrad's accumulator is divided by, in sharded tables.
-
-  // `step` counts from 1.
-  OptimizerStep At(int64_t step) const;
-  // For sharded tables. Each of the replicas sees its part of the global batch's gradient, and
-  // multiplies it by their number, so that under SGD their average is the step of one process.
-  OptimizerStep ShardedAt(int64_t step, int replicas) const;
-};
 
 enum class PipelineKind { kBase, kSparseDist, kSemiSync };
 
@@ -47,12 +33,12 @@ struct JobConfig {
   Tiling tiling;
   std::shared_ptr<const Architecture> model;
   Dtype operand_dtype = Dtype::kFp32;
-  OptimizerConfig sparse_optimizer;
-  OptimizerConfig dense_optimizer;
+  JobOptimizers optimizers;
   int64_t batch_size = 0;  // Over all ranks.
   PipelineConfig pipeline;
   int64_t trace_steps = 0;
   DenseSharding dense_sharding;
+  KeyedConfig keyed;
 
   // The most samples that one rank has in one step.
   int64_t max_rank_batch_size() const {

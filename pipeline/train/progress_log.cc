@@ -1,7 +1,10 @@
 #include "pipeline/train/progress_log.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
+
+#include "proto/message_text.h"
 
 namespace tessera {
 namespace {
@@ -9,10 +12,14 @@ namespace {
 constexpr std::chrono::milliseconds kReportInterval(50);
 // "Recent" is about the last fifty steps.
 constexpr double kFade = 0.98;
+constexpr size_t kMaxSampleBytes = 1000;
 
 constexpr std::array kCounters = {std::pair("bad_rows", &BatchTotals::bad_rows),
                                   std::pair("dropped_ids", &BatchTotals::dropped_ids),
-                                  std::pair("wrapped_ids", &BatchTotals::wrapped_ids)};
+                                  std::pair("wrapped_ids", &BatchTotals::wrapped_ids),
+                                  std::pair("unknown_ids", &BatchTotals::unknown_ids),
+                                  std::pair("admitted_ids", &BatchTotals::admitted_ids),
+                                  std::pair("evicted_ids", &BatchTotals::evicted_ids)};
 
 double Seconds(std::chrono::duration<double> duration) {
   return duration.count();
@@ -27,6 +34,7 @@ ProgressLog::ProgressLog(JobControl& control) : control_(control) {
 void ProgressLog::Restore(const v1::TrainingRecord& record) {
   progress_ = record.progress();
   progress_.clear_samples_per_second();
+  progress_.clear_best();
   seconds_before_ = record.training_seconds();
   totals_.samples = progress_.samples();
   for (const auto& [name, count] : kCounters) {
@@ -71,6 +79,17 @@ void ProgressLog::AddStep(const BatchTotals& batch, float loss) {
                      seconds_before_ + Seconds(now - started_));
   }
   if (now - last_report_ >= kReportInterval) Report(now);
+}
+
+void ProgressLog::AddBadRows(std::span<const std::string> samples) {
+  for (const std::string& sample : samples) {
+    if (std::cmp_greater_equal(progress_.bad_row_samples_size(), kBadRowSamples)) return;
+    // Each pass meets the same rows.
+    const std::string text = ToMessageText(sample, kMaxSampleBytes);
+    if (std::ranges::count(progress_.bad_row_samples(), text) == 0) {
+      progress_.add_bad_row_samples(text);
+    }
+  }
 }
 
 void ProgressLog::SetSyncs(int64_t batch, const SyncSchedule& schedule, const SyncStats& stats) {

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "pipeline/train/batch_slot.h"
@@ -32,9 +33,11 @@ class ProgressLog {
                      FolderLease* lease);
   void SetPhase(v1::Progress::Phase phase);
   void AddStep(const BatchTotals& batch, float loss);
+  void AddBadRows(std::span<const std::string> samples);
   // `batch` is the latest, and had this schedule.
   void SetSyncs(int64_t batch, const SyncSchedule& schedule, const SyncStats& stats);
   void SetEvaluation(const std::map<std::string, double>& metrics);
+  void SetBest(const v1::BestEvaluation& best) { *progress_.mutable_best() = best; }
   void SetCheckpoints(const v1::CheckpointProgress& checkpoints);
 
  private:

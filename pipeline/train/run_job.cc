@@ -40,19 +40,20 @@ int ReaderThreads(const WorkerResources& resources) {
 }
 
 std::string ExplainShortage(const OutOfMemory& shortage, const JobConfig& config) {
-  const Route route(config.tiling, config.topology.place, /*leading_columns=*/0);
-  const OptimizerKind optimizer = config.sparse_optimizer.kind;
-  std::string remedies = "Use more workers, fewer rows, `dtype: bf16` tables";
-  if (optimizer == OptimizerKind::kAdagrad || optimizer == OptimizerKind::kAdam) {
-    remedies +=
-        fmt::format(", rowwise_adagrad ({})",
-                    FormatBytes(LocalTables::BytesFor(route, OptimizerKind::kRowwiseAdagrad)));
+  Route route(config.tiling, config.topology.place, /*leading_columns=*/0);
+  const int64_t bytes = LocalTables::BytesFor(route);
+  for (TiledTable& table : route.tiling.tables) {
+    table.optimizer.kind = OptimizerKind::kRowwiseAdagrad;
   }
+  const int64_t lean_bytes = LocalTables::BytesFor(route);
+  std::string remedies = "Use more workers, fewer rows, `dtype: bf16` tables";
+  if (lean_bytes < bytes)
+    remedies += fmt::format(", rowwise_adagrad ({})", FormatBytes(lean_bytes));
   return fmt::format(
       "rank {} is {}. Its tiles need {} with their optimizer state, and its batch has {} samples. "
       "{} or a smaller train.batch_size.",
-      config.topology.rank, shortage.what(), FormatBytes(LocalTables::BytesFor(route, optimizer)),
-      config.max_rank_batch_size(), remedies);
+      config.topology.rank, shortage.what(), FormatBytes(bytes), config.max_rank_batch_size(),
+      remedies);
 }
 
 // The exception that is being handled, in the words in which the user should get it.

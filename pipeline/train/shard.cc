@@ -39,12 +39,14 @@ std::map<std::string, const Parameter*> ProcessorParameters(const Architecture& 
 Shard::Shard(Device& device, const JobConfig& config, ReplicaPeers peers, Communicator* dense_group)
     : topology(config.topology),
       parameters(device, ParameterLayout(*config.model, config.dense_sharding),
-                 {config.dense_optimizer.kind, config.pipeline.stashes_gradients, dense_group}),
-      model(config.model->Bind(
-          {device, parameters, config.max_rank_batch_size(), config.operand_dtype})),
+                 {config.optimizers.dense.kind, config.pipeline.stashes_gradients, dense_group}),
+      model(
+          config.model->Bind({device, parameters, config.max_rank_batch_size(),
+                              config.operand_dtype, config.seed, config.batch_size, dense_group})),
       routes(RoutesOf(config, *model)),
-      tables(device, routes.front(), config.sparse_optimizer.kind, config.seed),
+      tables(device, routes.front(), config.seed),
       changes(device, tables.tiles()),
+      keys(std::make_unique<KeyMaps>(config.keyed, topology.rank, topology.world_size())),
       table_keys(TableKeys(*config.model, parameters.layout())) {
   const auto trained = ProcessorParameters(*config.model, parameters.layout());
   for (const Route& route : routes) {
@@ -58,7 +60,7 @@ Shard::Shard(Device& device, const JobConfig& config, ReplicaPeers peers, Commun
     }
   }
   if (config.topology.replica_count() > 1) {
-    sync.emplace(device, tables, config.sparse_optimizer.kind, peers);
+    sync.emplace(device, tables, peers);
   }
 }
 
@@ -71,6 +73,7 @@ void Shard::Initialize(Device& device, uint64_t seed, Stream& stream) {
     if (sync) sync->Initialize(handle);
   });
   parameters.Initialize(seed, stream);
+  keys->Clear();
   counters = {};
 }
 

@@ -11,6 +11,7 @@
 #include "pipeline/embedding/local_tables.h"
 #include "pipeline/embedding/replica_sync.h"
 #include "pipeline/embedding/route.h"
+#include "pipeline/keyed/key_maps.h"
 #include "pipeline/model/model.h"
 #include "pipeline/model/parameters.h"
 #include "pipeline/train/job_config.h"
@@ -27,7 +28,7 @@ struct OptimizerCounters {
 
 // One rank's part of the model: its tiles, and a copy or a share of the dense layers.
 struct Shard {
-  // Only sharded dense parameters need `dense_group`.
+  // Only sharded dense parameters and in-batch negatives need `dense_group`.
   Shard(Device& device, const JobConfig& config, ReplicaPeers peers,
         Communicator* dense_group = nullptr);
 
@@ -59,7 +60,9 @@ struct Shard {
   std::vector<StagedBuffer> processors;  // For each route.
   std::optional<ReplicaSync> sync;       // With several replicas.
   ChangeMarks changes;
+  std::unique_ptr<KeyMaps> keys;
   OptimizerCounters counters;
+  int64_t last_step = 0;                // The job's, at which schedules may end.
   std::vector<std::string> table_keys;  // In the state dict, in the tiling's order.
 };
 

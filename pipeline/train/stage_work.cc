@@ -17,14 +17,13 @@ StageWork::StageWork(Device& device, const Groups& groups, const JobConfig& conf
       config_(config),
       shard_(shard),
       embeddings_(device, shard.routes, config.max_rank_batch_size(),
-                  config.pipeline.kind == PipelineKind::kSemiSync ? 2 : 1),
-      logit_gradients_(device, config.max_rank_batch_size() * sizeof(float)) {}
+                  config.pipeline.kind == PipelineKind::kSemiSync ? 2 : 1) {}
 
 void StageWork::Upload(BatchSlot& slot, StreamHandle stream) {
   for (RoutedBatch& part : slot.sent_ahead()) {
     part.Upload(stream);
   }
-  slot.dense.Upload(stream);
+  slot.inputs.Upload(stream);
 }
 
 void StageWork::ExchangeIds(BatchSlot& slot, StreamHandle stream) {
@@ -43,6 +42,7 @@ void StageWork::LookUpEarly(BatchSlot& slot, StreamHandle stream) {
 }
 
 void StageWork::LookUp(BatchSlot& slot, StreamHandle stream) {
+  slot.resets.Apply(shard_.tables, shard_.changes, stream);
   for (RoutedBatch& part : slot.sparse) {
     if (TimingOf(part) == Timing::kAhead && slot.is_looked_up_early) continue;
     if (TimingOf(part) == Timing::kInStep) {
@@ -53,30 +53,29 @@ void StageWork::LookUp(BatchSlot& slot, StreamHandle stream) {
   }
 }
 
+ModelBatch StageWork::BatchOf(const BatchSlot& slot) const {
+  return slot.inputs.With(embeddings_.Pooled(slot.pooled_copy, slot.batch.size));
+}
+
 void StageWork::Predict(BatchSlot& slot, StreamHandle stream) {
-  const int64_t rows = slot.batch.size;
-  const float* logits = shard_.model->Forward(slot.dense.features(rows),
-                                              embeddings_.Pooled(slot.pooled_copy, rows), stream);
-  device_.Copy(logits, slot.results.data(), rows * sizeof(float), stream);
+  const ModelScores scores = shard_.model->Score(BatchOf(slot), stream);
+  const size_t column_bytes = slot.batch.size * sizeof(float);
+  const BatchResults& results = slot.results;
+  device_.Copy(scores.outputs, results.outputs(), results.heads() * column_bytes, stream);
+  if (scores.ranks == nullptr) return;
+  device_.Copy(scores.ranks, results.ranks(), 2 * column_bytes, stream);
+  device_.Copy(scores.losses, results.losses(), column_bytes, stream);
 }
 
 void StageWork::ForwardAndBackward(BatchSlot& slot, StreamHandle stream) {
-  // Gathering and scattering units are collectives, which a replay cannot hold.
-  if (shard_.parameters.layout().is_sharded()) return RunModel(slot, stream);
+  if (!shard_.model->is_replayable()) return RunModel(slot, stream);
   const ReplayKey key = {&slot, embeddings_.Pooled(slot.pooled_copy, 0).data, slot.batch.size};
   device_.Replay(key, [this, &slot](StreamHandle in) { RunModel(slot, in); }, stream);
 }
 
 // Depends on nothing but the replay's key.
 void StageWork::RunModel(const BatchSlot& slot, StreamHandle stream) {
-  const int64_t rows = slot.batch.size;
-  Model& model = *shard_.model;
-  const float* logits =
-      model.Forward(slot.dense.features(rows), embeddings_.Pooled(slot.pooled_copy, rows), stream);
-  const Matrix gradients = {logit_gradients_.data<float>(), rows, 1, 1};
-  device_.kernels().WeightedLogisticLoss(logits, slot.dense.labels(), slot.dense.loss_weights(),
-                                         rows, gradients.data, shard_.parameters.loss(), stream);
-  model.Backward(gradients, embeddings_.Gradients(rows), stream);
+  shard_.model->Train(BatchOf(slot), embeddings_.Gradients(slot.batch.size), stream);
 }
 
 void StageWork::ReturnGradients(BatchSlot& slot, StreamHandle stream) {
@@ -100,7 +99,7 @@ void StageWork::UpdateTables(BatchSlot& slot, StreamHandle stream) {
 
 void StageWork::UpdateRows(const RoutedBatch& part, int64_t batch, StreamHandle stream) {
   const int replicas = config_.topology.replica_count();
-  embeddings_.Update(part, config_.sparse_optimizer.ShardedAt(SparseStep(batch), replicas), stream);
+  embeddings_.Update(part, config_.optimizers.ShardedAt(TableTime(batch), replicas), stream);
   shard_.NoteUpdate(part.lookup(), stream);
 }
 
@@ -109,28 +108,33 @@ void StageWork::UpdateReplicated(BatchSlot& slot, StreamHandle stream) {
   if (!sums.empty()) {
     groups_.dense->AllReduce(sums.data(), std::ssize(sums), stream);
     device_.kernels().UpdateReplicatedRows(
-        shard_.tables.tiles(), config_.sparse_optimizer.At(SparseStep(slot.step)), stream);
+        shard_.tables.tiles(), config_.optimizers.ReplicatedAt(TableTime(slot.step)), stream);
   }
   UpdateDense(slot.step, stream);
-  device_.Copy(shard_.parameters.loss(), slot.results.data(), sizeof(float), stream);
+  device_.Copy(shard_.parameters.loss(), slot.results.loss(), sizeof(float), stream);
 }
 
 void StageWork::UpdateDense(int64_t batch, StreamHandle stream) {
   const PipelineConfig& pipeline = config_.pipeline;
   OptimizerCounters& counters = shard_.counters;
-  if (counters.has_stash) {
-    shard_.parameters.UpdateFromStash(config_.dense_optimizer.At(++counters.dense_steps), stream);
-  }
+  const auto next_step = [&] {
+    return config_.optimizers.dense.At(TimeOf(++counters.dense_steps, batch));
+  };
+  if (counters.has_stash) shard_.parameters.UpdateFromStash(next_step(), stream);
   counters.has_stash = pipeline.stashes_gradients && batch >= pipeline.start_batch;
   if (counters.has_stash) {
     shard_.parameters.StashGradients(stream);
   } else {
-    shard_.parameters.Update(config_.dense_optimizer.At(++counters.dense_steps), stream);
+    shard_.parameters.Update(next_step(), stream);
   }
 }
 
-int64_t StageWork::SparseStep(int64_t batch) const {
-  return shard_.counters.sparse_steps_before + batch + 1;
+UpdateTime StageWork::TimeOf(int64_t update, int64_t batch) const {
+  return {.update = update, .step = batch + 1, .last_step = shard_.last_step};
+}
+
+UpdateTime StageWork::TableTime(int64_t batch) const {
+  return TimeOf(shard_.counters.sparse_steps_before + batch + 1, batch);
 }
 
 }  // namespace tessera

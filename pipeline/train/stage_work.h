@@ -23,7 +23,7 @@ class StageWork {
   // All that was not looked up early.
   void LookUp(BatchSlot& slot, StreamHandle stream);
   // These two run on an empty batch too, since peers may need this rank's share of the layers.
-  // The first leaves the logits in the slot's results.
+  // The first leaves the scores in the slot's results.
   void Predict(BatchSlot& slot, StreamHandle stream);
   void ForwardAndBackward(BatchSlot& slot, StreamHandle stream);
   // After it, all dense gradients are there. The routes that are looked up in the step are updated
@@ -38,17 +38,18 @@ class StageWork {
   Matrix Pooled(int copy, int64_t rows) const { return embeddings_.Pooled(copy, rows); }
 
  private:
+  ModelBatch BatchOf(const BatchSlot& slot) const;
   void RunModel(const BatchSlot& slot, StreamHandle stream);
   void UpdateRows(const RoutedBatch& part, int64_t batch, StreamHandle stream);
   void UpdateDense(int64_t batch, StreamHandle stream);
-  int64_t SparseStep(int64_t batch) const;
+  UpdateTime TimeOf(int64_t update, int64_t batch) const;
+  UpdateTime TableTime(int64_t batch) const;
 
   Device& device_;
   Groups groups_;
   const JobConfig& config_;
   Shard& shard_;
   ShardedEmbeddings embeddings_;
-  Buffer logit_gradients_;
 };
 
 }  // namespace tessera

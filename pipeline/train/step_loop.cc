@@ -51,6 +51,15 @@ bool StepLoop::Step() {
   return true;
 }
 
+void StepLoop::Abandon() {
+  Drain();
+  stages_.beat()("wait for data");
+  feeder_.AwaitStandstill();
+  for (const BatchSlot* slot : sent_) {
+    slot->sorted->Synchronize();
+  }
+}
+
 const BatchSlot* StepLoop::looked_up_early() const {
   return !sent_.empty() && sent_.front()->is_looked_up_early ? sent_.front() : nullptr;
 }

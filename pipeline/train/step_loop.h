@@ -39,6 +39,9 @@ class StepLoop {
   bool Step();
   // Finishes the batches whose computation has started. Later ones stay in flight.
   void Drain() { FinishAllBut(0); }
+  // Ends the loop before its last step, at the same step on every rank. The later batches come to
+  // rest, so that no rank is left in an exchange.
+  void Abandon();
 
   // What the ranks agreed on with the latest batch to start.
   const Wishes& wishes() const { return wishes_; }

@@ -10,8 +10,8 @@
 #include <stdexcept>
 
 #include "pipeline/data/postproc.h"
+#include "pipeline/metrics/job_metrics.h"
 #include "pipeline/train/checkpoint/start.h"
-#include "pipeline/train/metrics.h"
 #include "pipeline/train/shared_files.h"
 #include "pipeline/train/weights_file.h"
 #include "proto/job_schema.h"
@@ -29,8 +29,7 @@ RankTrainer::RankTrainer(const v1::Assignment& assignment, const JobConfig& conf
       control_(control),
       log_(control),
       train_data_(OpenSplit(Split::kTrain)),
-      eval_data_(job_.data().eval().empty() ? std::nullopt
-                                            : std::optional(OpenSplit(Split::kEval))),
+      eval_data_(HasEvalData(job_) ? std::optional(OpenSplit(Split::kEval)) : std::nullopt),
       shard_(device_, config, groups_.peers, groups_.dense),
       schedule_(ScheduleFor(config.pipeline, device_)),
       train_slots_(NewBatchSlots(schedule_.slots(), device_, shard_, config)),
@@ -53,8 +52,9 @@ v1::Progress RankTrainer::Run() {
 
   shard_.WithWholeModel(log_.progress().step(), stages_.compute_stream(), [this] {
     // The export comes first, so that a fault in the held-out data costs no training.
-    if (job_.export_().enabled()) Export();
-    if (!Evaluate()) return;
+    const bool has_exported_best = early_stopping_ && early_stopping_->exports_best();
+    if (job_.export_().enabled() && !has_exported_best) Export();
+    if (!early_stopping_ && !Evaluate()) return;
     RequireSaved();
     log_.SetPhase(v1::Progress::FINISHED);
   });
@@ -63,6 +63,7 @@ v1::Progress RankTrainer::Run() {
 
 void RankTrainer::Start(const TrainerParts& parts) {
   log_.SetPhase(v1::Progress::RESTORING);
+  shard_.last_step = TotalSteps();
   description_ = DescribeJob(parts, train_data_);
   const StartingPoint start = RestoreOrInitialize(parts, description_, TotalSteps());
   if (start.checkpoint) {
@@ -70,6 +71,10 @@ void RankTrainer::Start(const TrainerParts& parts) {
     sync_timeline_.Resume(record);
     log_.Restore(record);
     bad_rows_in_pass_ = record.bad_rows_in_pass();
+  }
+  if (job_.train().has_early_stopping()) {
+    early_stopping_.emplace(job_).Resume(start.record.spec(), start.record.progress().best());
+    log_.SetBest(early_stopping_->best());
   }
   log_.SetOrigin(start.record.progress().origin());
   log_.StartTraining(TotalSteps(), assignment_.out_dir(), parts.lease);
@@ -118,7 +123,12 @@ BatchLoader RankTrainer::NewLoader(const Dataset& dataset, Pass pass, int64_t fi
       .steps_per_pass = StepsPerPass(dataset),
       .max_bad_rows = job_.data().max_bad_rows(),
       .bad_rows_before = bad_rows_in_pass_,
-      .wishes = [this, pass](int64_t batch) { return OwnWishes(pass, batch); }};
+      .wishes = [this, pass](int64_t batch) { return OwnWishes(pass, batch); },
+      .map_keys =
+          [this, pass](int64_t batch, KeyedJagged& sparse, Communicator& group) {
+            if (pass == Pass::kScore) return shard_.keys->Resolve(sparse, group);
+            return shard_.keys->Assign(batch, sparse, group);
+          }};
   return {source, shard_, config_.topology,
           pass == Pass::kTrain ? *groups_.sizes : *groups_.control};
 }
@@ -138,7 +148,7 @@ int64_t RankTrainer::TotalSteps() const {
 }
 
 void RankTrainer::FinishTrainingStep(const BatchSlot& slot) {
-  const float loss = *slot.results.data<float>();
+  const float loss = *slot.results.loss();
   if (!std::isfinite(loss)) {
     throw std::runtime_error(
         fmt::format("the loss is {} at step {}. Lower the learning rates, or scale the dense "
@@ -146,6 +156,8 @@ void RankTrainer::FinishTrainingStep(const BatchSlot& slot) {
                     std::isnan(loss) ? "NaN" : "infinite", slot.step + 1));
   }
   if (shard_.sync) log_.SetSyncs(slot.step, slot.wishes.sync_schedule, shard_.sync->stats());
+  shard_.keys->NoteTrained(slot.step);
+  log_.AddBadRows(slot.bad_row_samples);
   log_.AddStep(slot.totals, loss);
   bad_rows_in_pass_ = slot.bad_rows_in_pass;
   if (slot.step + 1 == std::min(config_.trace_steps, TotalSteps())) {
@@ -157,7 +169,7 @@ void RankTrainer::FinishTrainingStep(const BatchSlot& slot) {
 
 bool RankTrainer::Train() {
   const int64_t first_step = log_.progress().step();
-  const int64_t total_steps = TotalSteps();
+  const int64_t total_steps = has_stopped_early() ? first_step : TotalSteps();
   const int64_t eval_every = eval_data_ ? job_.train().eval_every_steps() : 0;
   StepLoop loop(stages_, Pass::kTrain, schedule_,
                 NewLoader(train_data_, Pass::kTrain, first_step, total_steps), train_slots_,
@@ -168,8 +180,11 @@ bool RankTrainer::Train() {
     if (eval_every > 0 && step % eval_every == 0) {
       loop.Drain();
       // A stop that cuts this short reaches training's own loader within a few steps.
-      shard_.WithWholeModel(step, stages_.compute_stream(), [this] { Evaluate(); });
-      log_.SetPhase(v1::Progress::TRAINING);
+      Review();
+      if (has_stopped_early()) {
+        loop.Abandon();
+        break;
+      }
     }
     if (checkpointer_->IsDue(step, loop.wishes())) {
       loop.Drain();
@@ -178,9 +193,29 @@ bool RankTrainer::Train() {
       log_.SetPhase(v1::Progress::TRAINING);
     }
   }
+  bool is_done = log_.progress().step() == total_steps || has_stopped_early();
+  // The last checkpoint must know whether the last step is the best.
+  const bool is_judged =
+      log_.progress().best().step() > 0 && log_.progress().eval_step() == log_.progress().step();
+  if (is_done && early_stopping_ && !is_judged) is_done = Review();
   is_saved_ = checkpointer_->SaveAtEnd(BeginCheckpoint(loop));
   log_.SetCheckpoints(checkpointer_->progress());
-  return log_.progress().step() == total_steps;
+  return is_done;
+}
+
+bool RankTrainer::Review() {
+  const int64_t step = log_.progress().step();
+  bool is_evaluated = false;
+  shard_.WithWholeModel(step, stages_.compute_stream(), [&] {
+    is_evaluated = Evaluate();
+    if (!is_evaluated || !early_stopping_) return;
+    const auto& metrics = log_.progress().eval();
+    const bool is_best = early_stopping_->Judge(step, {metrics.begin(), metrics.end()});
+    if (is_best && early_stopping_->exports_best() && job_.export_().enabled()) Export();
+    log_.SetBest(early_stopping_->best());
+  });
+  log_.SetPhase(v1::Progress::TRAINING);
+  return is_evaluated;
 }
 
 SavePoint RankTrainer::BeginCheckpoint(const StepLoop& loop) {
@@ -222,10 +257,17 @@ bool RankTrainer::Evaluate() {
   if (!eval_data_) return true;
   log_.SetPhase(v1::Progress::EVALUATING);
   const int64_t steps = StepsPerPass(*eval_data_);
-  BinaryMetrics metrics;
-  const auto add_scores = [this, &metrics](const BatchSlot& slot) {
+  JobMetrics metrics(MetricsConfigOf(job_), *groups_.control);
+  const auto add_scores = [&](const BatchSlot& slot) {
     const Batch& batch = slot.batch;
-    metrics.Add({slot.results.data<float>(), batch.labels.size()}, batch.labels, batch.weights);
+    const size_t ranked = job_.model().has_two_tower() ? batch.size : 0;
+    metrics.Add({.outputs = {slot.results.outputs(), batch.labels.size()},
+                 .labels = batch.labels,
+                 .weights = batch.weights,
+                 .groups = batch.groups,
+                 .ranks = {slot.results.ranks(), 2 * ranked},
+                 .losses = {slot.results.losses(), ranked}});
+    log_.AddBadRows(slot.bad_row_samples);
     PollCheckpoints();
   };
   StepLoop loop(stages_, Pass::kScore, schedule_, NewLoader(*eval_data_, Pass::kScore, 0, steps),
@@ -235,7 +277,7 @@ bool RankTrainer::Evaluate() {
     ++steps_done;
   }
   if (steps_done < steps) return false;
-  log_.SetEvaluation(metrics.Reduce(*groups_.control));
+  log_.SetEvaluation(metrics.Reduce());
   return true;
 }
 

@@ -7,6 +7,7 @@
 #include "pipeline/train/backend.h"
 #include "pipeline/train/batch_slot.h"
 #include "pipeline/train/checkpoint/checkpointer.h"
+#include "pipeline/train/early_stopping.h"
 #include "pipeline/train/progress_log.h"
 #include "pipeline/train/run_job.h"
 #include "pipeline/train/shard.h"
@@ -35,9 +36,12 @@ class RankTrainer {
   Wishes OwnWishes(Pass pass, int64_t batch);
   void Start(const TrainerParts& parts);
   void FinishTrainingStep(const BatchSlot& slot);
-  // Both are false if the job was stopped.
+  // These three are false if the job was stopped.
   bool Train();
   bool Evaluate();
+  // Evaluates between two steps, and exports the best step so far.
+  bool Review();
+  bool has_stopped_early() const { return log_.progress().best().stopped_early(); }
   SavePoint BeginCheckpoint(const StepLoop& loop);
   void PollCheckpoints();
   void RequireSaved() const;
@@ -65,6 +69,7 @@ class RankTrainer {
   int64_t bad_rows_in_pass_ = 0;
   SyncTimeline sync_timeline_;
   std::optional<Checkpointer> checkpointer_;
+  std::optional<EarlyStopping> early_stopping_;
   bool is_saved_ = false;
 };
 

@@ -103,14 +103,16 @@ JobConfig ConfigOf(const SmallJob& job, const RendezvousOptions& rank) {
   for (int member = 0; member < rank.size; ++member) {
     replicas[member % job.replicas].push_back(member);
   }
-  const Tiling tiling = TilingOf(job, rank.size / job.replicas);
+  Tiling tiling = TilingOf(job, rank.size / job.replicas);
+  for (TiledTable& table : tiling.tables) {
+    table.optimizer = {job.optimizer, 0};
+  }
   const OptimizerConfig optimizer = {job.optimizer, 0.05, 1e-8, 0.9, 0.999};
   return {.topology = {rank.rank, replicas},
           .tiling = tiling,
           .model = ModelOf(job, tiling),
           .operand_dtype = job.operand_dtype,
-          .sparse_optimizer = optimizer,
-          .dense_optimizer = optimizer,
+          .optimizers = {.tables = {optimizer}, .dense = optimizer},
           .batch_size = rank.size * kRankBatch,
           .pipeline = job.pipeline,
           .trace_steps = 2,
@@ -133,7 +135,7 @@ SmallJobResult TrainSmallJob(const SmallJob& job, Backend& backend, const Groups
   const BatchLoader loader(RandomBatches(job, config, job.steps), shard, config.topology,
                            *groups.sizes);
   StepLoop loop(stages, Pass::kTrain, schedule, loader, slots, [&](const BatchSlot& slot) {
-    result.losses.push_back(*slot.results.data<float>());
+    result.losses.push_back(*slot.results.loss());
     after_each_step();
   });
   const auto score = [&] {
