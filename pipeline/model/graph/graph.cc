@@ -77,10 +77,10 @@ class BlockGraph : public Architecture {
  public:
   static constexpr std::string_view kType = "BlockGraph";
 
-  explicit BlockGraph(GraphParts parts)
-      : Architecture(kType, {{"sparse_arch", parts.sparse_arch},
-                             {"blocks", DictOf(parts.blocks)},
-                             {"heads", DictOf(parts.head_blocks)}}),
+  // The two dicts hold the modules of the parts' blocks and heads.
+  BlockGraph(GraphParts parts, const ModulePtr& blocks, const ModulePtr& heads)
+      : Architecture(kType,
+                     {{"sparse_arch", parts.sparse_arch}, {"blocks", blocks}, {"heads", heads}}),
         parts_(std::move(parts)),
         features_(parts_.dense_features, parts_.sparse_arch->collection()),
         all_(parts_.blocks) {
@@ -101,13 +101,14 @@ class BlockGraph : public Architecture {
   }
 
   static ModulePtr Rebuild(const ModuleConfig& config, const ModuleChildren& children) {
-    const auto wired = [&](const char* wiring, const char* child) {
-      return LoadWiring(config.Configs(wiring), children.Get<ModuleDict>(child)->children());
-    };
-    return NewGraph({children.Get<SparseArch>("sparse_arch"),
-                     config.Count("dense_features", 0, kMaxDenseFeatures),
-                     wired("block_wiring", "blocks"), wired("head_wiring", "heads"),
-                     LoadHeads(config)});
+    const auto blocks = children.Get<ModuleDict>("blocks");
+    const auto heads = children.Get<ModuleDict>("heads");
+    GraphParts parts = {children.Get<SparseArch>("sparse_arch"),
+                        config.Count("dense_features", 0, kMaxDenseFeatures),
+                        LoadWiring(config.Configs("block_wiring"), blocks->children()),
+                        LoadWiring(config.Configs("head_wiring"), heads->children()),
+                        LoadHeads(config)};
+    return std::make_shared<BlockGraph>(std::move(parts), blocks, heads);
   }
 
   ModuleConfig Save() const {
@@ -149,7 +150,9 @@ class BlockGraph : public Architecture {
 }  // namespace
 
 std::shared_ptr<const Architecture> NewGraph(GraphParts parts) {
-  return std::make_shared<BlockGraph>(std::move(parts));
+  const ModulePtr blocks = DictOf(parts.blocks);
+  const ModulePtr heads = DictOf(parts.head_blocks);
+  return std::make_shared<BlockGraph>(std::move(parts), blocks, heads);
 }
 
 void RegisterGraph(ModuleRegistry& registry) {
