@@ -26,6 +26,10 @@ void CheckExperts(int64_t experts, int64_t width) {
   }
 }
 
+SampleCost CostWithoutInputGradient(const LayerModule& layer) {
+  return layer.cost() + SampleCost::OfFloats(-layer.inputs());
+}
+
 // Attention over the experts' outputs, with a layer's outputs as the scores.
 class Gating {
  public:
@@ -66,7 +70,7 @@ class Gating {
   }
 
   static SampleCost CostOf(const LayerModule& gate, int64_t width) {
-    return gate.cost() + SampleCost::OfFloats((2 * gate.outputs() + 1) * width) +
+    return CostWithoutInputGradient(gate) + SampleCost::OfFloats((2 * gate.outputs() + 1) * width) +
            ScoreMixer::CostOf(gate.outputs(), width);
   }
 
@@ -210,7 +214,7 @@ class MixtureOfExperts : public BlockModule {
     SampleCost total =
         Gating::CostOf(*gate_, output().width) + SampleCost::OfFloats(gate_->inputs());
     for (const LayerPtr& expert : experts_) {
-      total += expert->cost();
+      total += CostWithoutInputGradient(*expert);
     }
     return total;
   }

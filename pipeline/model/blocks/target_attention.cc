@@ -150,7 +150,7 @@ class TargetAttention : public BlockModule {
     const auto [width, length] = inputs()[kSequence];
     const SampleCost result = SampleCost::OfFloats(width);
     if (!mlp_) return result + DotAttention::CostOf(length, width);
-    const SampleCost position = SampleCost::OfFloats(2 * mlp_->inputs() + mlp_->outputs()) +
+    const SampleCost position = SampleCost::OfFloats(mlp_->inputs() + mlp_->outputs()) +
                                 mlp_->cost() + SampleCost::OfProduct(mlp_->outputs(), 1);
     return result + position * length + ScoreMixer::CostOf(length, width);
   }
