@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <cstdint>
 #include <filesystem>
@@ -22,13 +21,12 @@ constexpr std::string_view kNullPartition = "__HIVE_DEFAULT_PARTITION__";
 
 // Levenshtein's, ignoring case.
 size_t EditDistance(std::string_view from, std::string_view to) {
-  const auto lower = [](char letter) { return std::tolower(static_cast<unsigned char>(letter)); };
   std::vector<size_t> costs(to.size() + 1);
   std::iota(costs.begin(), costs.end(), 0);
   for (const char letter : from) {
     size_t diagonal = costs[0]++;
     for (size_t index = 0; index < to.size(); ++index) {
-      const size_t replaced = diagonal + (lower(letter) == lower(to[index]) ? 0 : 1);
+      const size_t replaced = diagonal + (LowerAscii(letter) == LowerAscii(to[index]) ? 0 : 1);
       diagonal = costs[index + 1];
       costs[index + 1] = std::min({replaced, diagonal + 1, costs[index] + 1});
     }
@@ -110,7 +108,8 @@ void RequireOneSpelling(std::span<const std::string> names, std::span<const Colu
 }  // namespace
 
 bool IsSameName(std::string_view left, std::string_view right) {
-  return EqualIgnoringCase(Trimmed(left), Trimmed(right));
+  const auto folded = [](char letter) { return letter == ' ' ? '_' : LowerAscii(letter); };
+  return std::ranges::equal(Trimmed(left), Trimmed(right), {}, folded, folded);
 }
 
 std::vector<PartitionFolder> PartitionsOf(const std::string& path) {

@@ -14,7 +14,7 @@
 
 namespace tessera {
 
-// Case and the spaces around a name do not count.
+// Case and the spaces around a name do not count, and a space within is an underscore.
 bool IsSameName(std::string_view left, std::string_view right);
 
 // A folder named `key=value`, as Spark and Hive write it, without its escapes.

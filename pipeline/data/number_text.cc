@@ -82,13 +82,6 @@ bool IsValidUtf8(std::string_view text) {
   return utf8_range_IsValid(text.data(), text.size()) != 0;
 }
 
-bool EqualIgnoringCase(std::string_view left, std::string_view right) {
-  const auto lower = [](char letter) {
-    return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
-  };
-  return std::ranges::equal(left, right, {}, lower, lower);
-}
-
 bool IsMissingWord(std::string_view text) {
   constexpr size_t kLongest = 4;
   static constexpr std::array<std::string_view, 11> kWords = {
@@ -97,19 +90,26 @@ bool IsMissingWord(std::string_view text) {
 }
 
 std::optional<bool> ParseTruth(std::string_view text) {
-  if (EqualIgnoringCase(text, "true") || EqualIgnoringCase(text, "yes")) {
+  const auto says = [text](std::string_view word) {
+    return std::ranges::equal(text, word, {}, LowerAscii);
+  };
+  if (says("true") || says("yes")) {
     return true;
   }
-  if (EqualIgnoringCase(text, "false") || EqualIgnoringCase(text, "no")) {
+  if (says("false") || says("no")) {
     return false;
   }
   return std::nullopt;
 }
 
 std::optional<double> ParseWithMark(std::string_view text, char mark) {
-  std::string plain = text.starts_with('-') ? "-" : "";
-  if (text.starts_with('-') || text.starts_with('+')) {
-    text.remove_prefix(1);
+  std::string plain;
+  for (const std::string_view sign : {"+", "-", "\u2212"}) {
+    if (text.starts_with(sign)) {
+      plain = sign == "+" ? "" : "-";
+      text.remove_prefix(sign.size());
+      break;
+    }
   }
   if (!MoveWholePart(text, mark, plain)) {
     return std::nullopt;

@@ -19,8 +19,9 @@ struct NumberStyle {
 // Without the spaces and tabs around it.
 std::string_view Trimmed(std::string_view text);
 bool IsValidUtf8(std::string_view text);
-// Only for ASCII letters.
-bool EqualIgnoringCase(std::string_view left, std::string_view right);
+inline char LowerAscii(char letter) {
+  return letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+}
 
 // NA, null and what else programs write for a missing value.
 bool IsMissingWord(std::string_view text);

@@ -160,11 +160,10 @@ void RequireUsable(const parquet::SchemaDescriptor& schema, int field, const Col
                     "features with an embedding take lists.",
                     use.name));
   }
-  const bool takes_seconds = use.kind == CellKind::kNumber || use.kind == CellKind::kSurveyed;
-  if (!takes_seconds && IsTimestamp(*schema.Column(LeafOf(schema, field)))) {
+  if (use.kind == CellKind::kCopied && IsTimestamp(*schema.Column(LeafOf(schema, field)))) {
     throw std::runtime_error(
-        fmt::format("column \"{}\" has the type Timestamp, which is only read as a number of "
-                    "seconds. Add bucketize to make ids of it, or cast it to strings.",
+        fmt::format("column \"{}\" has the type Timestamp, and a copy would only hold seconds. "
+                    "Cast it to strings, or keep another column.",
                     use.name));
   }
 }

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "pipeline/data/text_cells.h"
+#include "pipeline/data/text_records.h"
 
 namespace tessera {
 namespace {
@@ -211,16 +212,16 @@ class DialectFinder {
   }
 
   TextDialect WithHeader(const Candidate& header) const {
-    CellSplitter splitter(header.delimiter);
-    TextDialect dialect = {.delimiter = header.delimiter,
-                           .skip_lines = header.start.skipped,
-                           .has_header = true,
-                           .names = RowAt(header.start.text, splitter)};
-    LineStart rows = header.start;
-    while (rows.text.size() > header.start.text.size() - splitter.row_size()) {
-      rows = rows.Next();
-    }
-    return StartingAt(rows, std::move(dialect));
+    // It throws if a stray quote would make names of rows.
+    RecordScanner scanner(header.start.text, header.delimiter, header.start.skipped + 1,
+                          /*ends_file=*/true);
+    scanner.Next();
+    const LineStart rows = {header.start.text.substr(scanner.position()),
+                            static_cast<int>(scanner.line()) - 1};
+    return StartingAt(rows, {.delimiter = header.delimiter,
+                             .skip_lines = header.start.skipped,
+                             .has_header = true,
+                             .names = RowAt(header.start.text, header.delimiter)});
   }
 
   TextDialect WithoutHeader() const {

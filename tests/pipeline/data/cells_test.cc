@@ -53,7 +53,7 @@ TEST_CASE("Every numeric type gives the same numbers, ids and hashes") {
       ReadValues(arrow::dictionary(arrow::int8(), arrow::utf8()), R"(["7", "", "100"])", features));
   for (const Batch& batch : batches) {
     CAPTURE(&batch - batches.data());
-    CHECK(batch.first_bad_row.empty());
+    CHECK(batch.bad_row_samples.empty());
     CHECK(batch.dense == Floats{7, 0, 100});
     CHECK(BagsOf(batch.sparse[0]) == BagList{{7}, {}, {100}});
     CHECK(BagsOf(batch.sparse[1]) == BagList{{Xxh3Row("7", kRows)}, {}, {Xxh3Row("100", kRows)}});
@@ -68,9 +68,24 @@ TEST_CASE("Booleans are 0 and 1, and a column of nulls is empty") {
   CHECK(BagsOf(ReadValues(arrow::null(), "[null, null, null]", features).sparse[0]) == BagList(3));
 }
 
+TEST_CASE("Decimals, dates and timestamps read as what they stand for") {
+  const std::string features = Dense("x") + Sparse("x", kRows, kHash);
+  for (const auto& type : {arrow::decimal32(9, 3), arrow::decimal128(38, 3)}) {
+    const Batch batch = ReadValues(type, R"(["700.000", null, "-0.050"])", features);
+    CHECK(batch.dense == Floats{700, 0, -0.05F});
+    CHECK(BagsOf(batch.sparse[0]) ==
+          BagList{{Xxh3Row("700", kRows)}, {}, {Xxh3Row("-0.05", kRows)}});
+  }
+  const Batch dates = ReadValues(arrow::date32(), "[1, null, 19753]", features);
+  CHECK(dates.dense == Floats{86'400, 0, 19'753 * 86'400.0F});
+  CHECK(dates.sparse[0].values.at(1) == Xxh3Row("2024-01-31", kRows));
+  const auto times = arrow::timestamp(arrow::TimeUnit::MILLI);
+  CHECK(ReadValues(times, "[1500, null, -1000]", Dense("x")).dense == Floats{1.5, 0, -1});
+}
+
 TEST_CASE("Hash takes text as it stands, less a whole number's .0") {
   const std::vector<std::string> kept = {"420701e0", "09008722", "7.00", "1.5.0",
-                                         ".0",       "v2.0",     " 7",   "NaN"};
+                                         ".0",       "v2.0",     "7 7",  "true"};
   const Batch batch = ReadTexts(kept, Sparse("x", kRows, kHash));
   for (size_t row = 0; row < kept.size(); ++row) {
     CHECK(batch.sparse[0].values.at(row) == Xxh3Row(kept[row], kRows));
@@ -119,7 +134,7 @@ TEST_CASE("Ids 10, -1 and 2^63 - 1 on a ten-row table follow the policy") {
   for (const bool as_text : {false, true}) {
     const Batch refused = read(as_text, "ERROR");
     CHECK(refused.bad_rows == 3);
-    CHECK_THAT(refused.first_bad_row,
+    CHECK_THAT(refused.bad_row_samples.at(0),
                ContainsSubstring(as_text ? "a.csv, line 2" : "a.parquet, row 1") &&
                    ContainsSubstring(R"(column "x": the id "10" is outside its table's 10 rows)") &&
                    ContainsSubstring("out_of_range") && ContainsSubstring("data.max_bad_rows"));
@@ -152,7 +167,7 @@ TEST_CASE("Null items and dropped ids take their weights with them") {
   const std::string text = "y,x,w\n1,1::::3,0.5::::-2\n1,,\n1,,\n1,99::4,8::0.25\n";
   for (const Batch& batch :
        {ReadFile("a.parquet", parquet, {features}), ReadFile("a.csv", text, {features})}) {
-    CHECK(batch.first_bad_row.empty());
+    CHECK(batch.bad_row_samples.empty());
     CHECK(BagsOf(batch.sparse[0]) == BagList{{1, 3}, {}, {}, {4}});
     CHECK(batch.sparse[0].weights == Floats{0.5, -2, 0.25});
     CHECK(batch.dropped_ids == 1);
@@ -174,7 +189,7 @@ TEST_CASE("A bad row is named, counted once and blanked") {
       {"1,-1,1,1,1", R"(column "s": the sample's weight "-1")"},
       {"1,inf,1,1,1", R"(column "s": the sample's weight "inf")"},
       {"1,1,-inf,1,1", R"(column "d": "-inf" is not a finite number)"},
-      {"1,1,\"1,5\",1,1", R"(column "d": "1,5" is not a finite number)"},
+      {"1,1,1.5.0,1,1", R"(column "d": "1.5.0" is not a finite number)"},
       {"1,1,\x1b[1m\xff,1,1", R"(column "d": "\x1b[1m\xff" is not)"},
       {"1,1,1e39,1,1", R"(column "d": "1e39" is too large)"},
       {"1,1,1,3|abc,1|1", R"(column "x": the id "abc" is not a 64-bit whole number. Add the hash)"},
@@ -188,7 +203,7 @@ TEST_CASE("A bad row is named, counted once and blanked") {
     CAPTURE(row);
     const Batch batch = ReadFile("a.csv", "y,s,d,x,w\n1,2,3,4,5\n" + row + "\n0.5,0,6,7,8\n", job);
     CHECK(batch.bad_rows == 1);
-    CHECK_THAT(batch.first_bad_row,
+    CHECK_THAT(batch.bad_row_samples.at(0),
                ContainsSubstring("a.csv, line 3") && ContainsSubstring(message));
     CHECK(batch.labels == Floats{1, 0, 0.5});
     CHECK(batch.weights == Floats{2, 0, 0});

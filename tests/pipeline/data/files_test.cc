@@ -66,6 +66,22 @@ TEST_CASE("Files may differ in format, column order, width and nullability") {
   CHECK(BagsOf(batch.sparse[0]) == BagList{{1}, {2}, {}, {3, 4}, {5}});
 }
 
+TEST_CASE("Partition folders are columns, and empty parts need none") {
+  const Folder folder;
+  const std::string two_rows = ParquetBytes({{"y", arrow::int8(), "[1, 0]"}});
+  folder.Write("x=9/x=1/city=La%20Paz%2/a.parquet", two_rows);
+  folder.Write("x=2/City=__HIVE_DEFAULT_PARTITION__/a.csv", "y\n1\n");
+  folder.Write("x=3/city=7/a.csv", "y,x\n1,4\n");
+  folder.Write("no-rows.parquet", ParquetBytes({{"other", arrow::int8(), "[]"}}));
+  folder.Write("no-bytes.parquet", "");
+  constexpr int64_t kRows = 1 << 30;
+  const Batch batch = ReadAll(
+      Open({folder.path()}, {Dense("x") + Sparse("city", kRows, "transforms { hash {} }")}));
+  CHECK(batch.dense == Floats{2, 4, 1, 1});
+  const int64_t escaped = Xxh3Row("La Paz%2", kRows);
+  CHECK(BagsOf(batch.sparse[0]) == BagList{{}, {Xxh3Row("7", kRows)}, {escaped}, {escaped}});
+}
+
 TEST_CASE("A file that cannot serve is refused by name, with the cause") {
   const auto parquet = [](const std::string& name, const std::shared_ptr<arrow::DataType>& type) {
     return ParquetBytes({{"y", arrow::int8(), "[1]"}, {name, type, "[null]"}});
@@ -75,13 +91,10 @@ TEST_CASE("A file that cannot serve is refused by name, with the cause") {
       {parquet("price", arrow::list(arrow::int8())), "holds lists"},
       {parquet("price", arrow::list(arrow::list(arrow::int8()))), "lists of lists"},
       {parquet("price", arrow::struct_({{"a", arrow::int8()}})), "holds structs"},
-      {parquet("price", arrow::decimal128(9, 2)), "has the type Decimal"},
-      {parquet("price", arrow::timestamp(arrow::TimeUnit::MILLI)), "has the type Timestamp"},
+      {parquet("price", arrow::time32(arrow::TimeUnit::MILLI)), "has the type Time"},
       {parquet("price", arrow::int8()).substr(0, 100), "corrupt or cut short"},
-      {"y,id, price\n1,2,3\n", R"(the nearest name is " price")"},
       {"1,2\n", "data.columns"},
       {"y,price,price\n1,2,3\n", "two columns are named"},
-      {"y;price\n1;2\n", "separated by \";\""},
       {"\xFF\xFEy", "UTF-16"},
       {"\x1F\x8B\x08", "compressed"},
       {std::string("a\0b", 3), "neither Parquet nor UTF-8"},
@@ -149,7 +162,7 @@ TEST_CASE("Quotes, blank lines and ragged rows read the same wherever blocks are
         ReadSteps(dataset, {.batch_size = 1, .end_step = dataset.rows()});
     for (size_t row = 0; row < rows.size(); ++row) {
       if (const int line = file.bad_lines[row]) {
-        REQUIRE_THAT(rows[row].first_bad_row,
+        REQUIRE_THAT(rows[row].bad_row_samples.at(0),
                      ContainsSubstring("line " + std::to_string(line) + ": the row has"));
       } else {
         REQUIRE(BagsOf(rows[row].sparse[0]) == BagList{{Xxh3Row(file.cells[row], kRows)}});

@@ -4,6 +4,7 @@
 #include <arrow/json/from_string.h>
 #include <arrow/memory_pool.h>
 #include <arrow/table.h>
+#include <arrow/util/compression.h>
 #include <google/protobuf/text_format.h>
 #include <parquet/arrow/writer.h>
 #include <parquet/exception.h>
@@ -18,6 +19,34 @@
 #include "proto/job_spec.pb.h"
 
 namespace tessera {
+namespace {
+
+std::string Compress(arrow::Compression::type type, const std::string& bytes) {
+  const auto codec = arrow::util::Codec::Create(type, /*compression_level=*/1).ValueOrDie();
+  const auto* input = reinterpret_cast<const uint8_t*>(bytes.data());
+  std::string packed(codec->MaxCompressedLen(std::ssize(bytes), input), '\0');
+  auto* output = reinterpret_cast<uint8_t*>(packed.data());
+  packed.resize(codec->Compress(std::ssize(bytes), input, std::ssize(packed), output).ValueOrDie());
+  return packed;
+}
+
+v1::JobSpec SpecOf(const std::vector<std::string>& entries, const JobText& job) {
+  v1::JobSpec spec;
+  const std::string text = "data { label: '" + job.label + "' " + job.data + " } " + job.features;
+  if (!google::protobuf::TextFormat::ParseFromString(text, &spec)) {
+    throw std::logic_error("not a JobSpec: " + text);
+  }
+  spec.mutable_data()->mutable_train()->Assign(entries.begin(), entries.end());
+  int tables = 0;
+  for (v1::FeatureSpec& feature : *spec.mutable_features()) {
+    if (feature.has_embedding()) {
+      feature.mutable_embedding()->set_table("table" + std::to_string(tables++));
+    }
+  }
+  return spec;
+}
+
+}  // namespace
 
 Folder::Folder() {
   std::string name = std::filesystem::temp_directory_path() / "tessera-data-XXXXXX";
@@ -76,21 +105,21 @@ std::string ParquetBytes(const std::vector<JsonColumn>& columns, const ParquetSt
   return stream->Finish().ValueOrDie()->ToString();
 }
 
-Dataset Open(const std::vector<std::string>& entries, const JobText& job,
-             const ReadLimits& limits) {
-  v1::JobSpec spec;
-  const std::string text = "data { label: '" + job.label + "' " + job.data + " } " + job.features;
-  if (!google::protobuf::TextFormat::ParseFromString(text, &spec)) {
-    throw std::logic_error("not a JobSpec: " + text);
-  }
-  spec.mutable_data()->mutable_train()->Assign(entries.begin(), entries.end());
-  int tables = 0;
-  for (v1::FeatureSpec& feature : *spec.mutable_features()) {
-    if (feature.has_embedding()) {
-      feature.mutable_embedding()->set_table("table" + std::to_string(tables++));
-    }
-  }
-  return {spec, Split::kTrain, limits};
+std::string Gzip(const std::string& bytes) {
+  return Compress(arrow::Compression::GZIP, bytes);
+}
+
+std::string Zstd(const std::string& bytes) {
+  return Compress(arrow::Compression::ZSTD, bytes);
+}
+
+Dataset Open(const std::vector<std::string>& entries, const JobText& job, const ReadLimits& limits,
+             Split side) {
+  return {SpecOf(entries, job), side, limits};
+}
+
+Dataset OpenForScoring(const std::vector<std::string>& entries, const JobText& job) {
+  return {SpecOf({}, job), ScoringInput{.entries = entries}};
 }
 
 std::string Dense(const std::string& column, const std::string& fields) {

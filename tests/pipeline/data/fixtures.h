@@ -48,6 +48,9 @@ struct ParquetStyle {
 
 std::string ParquetBytes(const std::vector<JsonColumn>& columns, const ParquetStyle& style = {});
 
+std::string Gzip(const std::string& bytes);
+std::string Zstd(const std::string& bytes);
+
 // Parts of a JobSpec, in protobuf's text format. Each sparse feature gets its own table.
 struct JobText {
   std::string features;
@@ -56,7 +59,8 @@ struct JobText {
 };
 
 Dataset Open(const std::vector<std::string>& entries, const JobText& job,
-             const ReadLimits& limits = {});
+             const ReadLimits& limits = {}, Split side = Split::kTrain);
+Dataset OpenForScoring(const std::vector<std::string>& entries, const JobText& job);
 
 std::string Dense(const std::string& column, const std::string& fields = "");
 std::string Sparse(const std::string& column, int64_t rows, const std::string& fields = "",

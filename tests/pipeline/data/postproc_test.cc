@@ -57,8 +57,8 @@ TEST_CASE("Bucketize counts the boundaries up to a number, in double precision")
   const Batch batch = Read("x", {"-5", "0.0999999999", "0.1", "1", "", "16777216", "16777217|0||2"},
                            Sparse("x", 4, kSplit + bucketize));
   CHECK(BagsOf(batch.sparse[0]) == BagList{{0}, {0}, {1}, {2}, {}, {2}, {3, 0, 2}});
-  CHECK_THAT(Read("x", {"1|NA"}, Sparse("x", 4, kSplit + bucketize)).first_bad_row,
-             ContainsSubstring(R"(column "x": "NA" is not a finite number)"));
+  CHECK_THAT(Read("x", {"1|many"}, Sparse("x", 4, kSplit + bucketize)).bad_row_samples.at(0),
+             ContainsSubstring(R"(column "x": "many" is not a finite number)"));
 }
 
 TEST_CASE("Clamp and fill_missing on numbers apply in order") {
@@ -86,7 +86,8 @@ TEST_CASE("A number is too large only if it is so after its modules") {
       Read("x", {"3e28", "4e28", "-4e28", "-3e28"}, Dense("x", Then("standardize { std: 1e-10 }")));
   CHECK(batch.dense == Floats{3e38F, 0, 0, -3e38F});
   CHECK(batch.bad_rows == 2);
-  CHECK_THAT(batch.first_bad_row, ContainsSubstring(R"(line 3, column "x": "4e28" is too large)"));
+  CHECK_THAT(batch.bad_row_samples.at(0),
+             ContainsSubstring(R"(line 3, column "x": "4e28" is too large)"));
   CHECK(
       Read("x", {"", "1e30"}, Dense("x", Then("standardize { mean: 1e30 std: 1e-30 }"))).weights ==
       Floats{0, 1});
@@ -99,7 +100,8 @@ TEST_CASE("Clamp on ids comes before the table's policy") {
   const std::string only_max = kSplit + Then("clamp { max: 9 }");
   const Batch refused = Read("x", cells, Sparse("x", 10, only_max));
   CHECK(BagsOf(refused.sparse[0]) == BagList{{}, {9}});
-  CHECK_THAT(refused.first_bad_row, ContainsSubstring(R"(the id "-7" is outside its table's 10)"));
+  CHECK_THAT(refused.bad_row_samples.at(0),
+             ContainsSubstring(R"(the id "-7" is outside its table's 10)"));
   const Batch wrapped = Read("x", cells, Sparse("x", 5, only_max, "out_of_range: WRAP"));
   CHECK(BagsOf(wrapped.sparse[0]) == BagList{{3, 3, 4}, {4}});
   CHECK(wrapped.wrapped_ids == 3);
@@ -146,7 +148,7 @@ TEST_CASE("Ages arrive as weights, and other trained transforms change nothing")
                                      {"1,inf", R"(an id's age "inf")"},
                                      {"1|2,1|", R"(an id's age "")"},
                                      {"1|2,1", "there are 1 ages for 2 ids"}}) {
-    CHECK_THAT(Read("x,t", {row}, job).first_bad_row, ContainsSubstring(message));
+    CHECK_THAT(Read("x,t", {row}, job).bad_row_samples.at(0), ContainsSubstring(message));
   }
 }
 

@@ -70,7 +70,7 @@ class RandomJob {
     std::vector<Jagged> sparse(sparse_.size());
     for (const Batch& batch :
          ReadSteps(dataset, {.batch_size = size, .end_step = (kSamples + size - 1) / size})) {
-      REQUIRE(batch.first_bad_row.empty());
+      REQUIRE(batch.bad_row_samples.empty());
       dense.insert(dense.end(), batch.dense.begin(), batch.dense.end());
       for (size_t feature = 0; feature < sparse.size(); ++feature) {
         Append(batch.sparse[feature], sparse[feature]);

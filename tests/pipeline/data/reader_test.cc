@@ -236,7 +236,7 @@ TEST_CASE("Bad rows and dropped ids are reported by the batch that holds them") 
       for (const Batch& batch : ReadSteps(dataset, plan)) {
         dropped_ids += batch.dropped_ids;
         const int64_t named = std::erase_if(unreported, [&](const std::string& place) {
-          return batch.first_bad_row.find(place) != std::string::npos;
+          return batch.bad_rows > 0 && batch.bad_row_samples.at(0).find(place) != std::string::npos;
         });
         REQUIRE(named == batch.bad_rows);
       }

@@ -38,7 +38,7 @@ TEST_CASE("All formats hold the same rows, and another seed or split other ones"
   CHECK(WriteSynthetic(options) == folder.path() / "job.yaml");
   const Batch parquet = Read(folder, "train.parquet");
   REQUIRE(parquet.size == 5000);
-  CHECK(parquet.first_bad_row.empty());
+  CHECK(parquet.bad_row_samples.empty());
   for (const auto& [format, name] :
        {std::pair(SynthFormat::kCsv, "train.csv"), std::pair(SynthFormat::kTsv, "train.tsv")}) {
     options.format = format;
