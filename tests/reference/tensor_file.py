@@ -54,7 +54,7 @@ def read_into(path: Path, name: str, destination: torch.Tensor, first_row: int =
     """Fills a contiguous tensor on any device piece by piece, so that no second copy is made."""
     with path.open("rb") as file:
         entry = _read_header(file)[name]
-        (rows, *row_shape), dtype = entry["shape"], DTYPES[entry["dtype"]]
+        (rows, *row_shape), dtype = entry["shape"] or [1], DTYPES[entry["dtype"]]
         if row_shape != list(destination.shape[1:]) or first_row + len(destination) > rows:
             raise ValueError(f"{path}: {name} is {entry['shape']}, not {list(destination.shape)}")
         skipped = first_row * math.prod(row_shape) * dtype.itemsize
@@ -72,5 +72,5 @@ def load(path: Path, device: torch.device | str = "cpu") -> dict[str, torch.Tens
     tensors = {}
     for name, entry in header.items():
         tensors[name] = torch.empty(entry["shape"], dtype=DTYPES[entry["dtype"]], device=device)
-        read_into(path, name, tensors[name])
+        read_into(path, name, torch.atleast_1d(tensors[name]))
     return tensors
