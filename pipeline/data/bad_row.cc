@@ -63,6 +63,10 @@ Explanation Explain(const BadRow& bad) {
                           "missing value as an empty cell)",
                           bad.found),
               "Set data.text.na_ids to missing or text"};
+    case Fault::kRoundedId:
+      return {
+          fmt::format("the id {} seems to have lost its last digits in a spreadsheet", bad.found),
+          "Export the column as text, put the id in quotes if it is right"};
     case Fault::kTooLarge:
       return {fmt::format("{} is too large for a 32-bit float", bad.found),
               "Add the log1p transform"};

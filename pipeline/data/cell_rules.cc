@@ -147,10 +147,10 @@ void AppendParts(std::string_view text, std::string_view separator,
                  std::vector<std::string_view>& parts) {
   for (size_t cut = text.find(separator); cut != std::string_view::npos;
        cut = text.find(separator)) {
-    parts.push_back(text.substr(0, cut));
+    parts.push_back(Trimmed(text.substr(0, cut)));
     text.remove_prefix(cut + separator.size());
   }
-  parts.push_back(text);
+  parts.push_back(Trimmed(text));
 }
 
 }  // namespace

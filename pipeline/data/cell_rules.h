@@ -49,7 +49,8 @@ void Spread(const Cells& cells, Result of_null, std::vector<Result>& results,
   results.swap(scratch);
 }
 
-// Cuts text cells into lists; an empty cell has no items. Cells of other types stay as they are.
+// Cuts text cells into lists of items without spaces around them; an empty cell has none. Cells of
+// other types stay as they are.
 void SplitText(Cells& cells, std::string_view separator);
 
 // An item as a message quotes it: shortened, with escapes for what is not printable.

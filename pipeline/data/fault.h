@@ -21,6 +21,7 @@ enum class Fault : uint8_t {
   kTooLarge,
   kNotUtf8,
   kIdOrMissing,
+  kRoundedId,
   kNotAnId,
   kIdOutOfRange,
   kIdWeight,

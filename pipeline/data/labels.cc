@@ -10,6 +10,9 @@
 namespace tessera {
 namespace {
 
+// Bounds the work on data whose labels are all 1.
+constexpr size_t kMostBlocksAsked = 32;
+
 bool IsBelowOne(double number) {
   return number >= 0 && number < 1;
 }
@@ -48,24 +51,34 @@ std::variant<float, Fault> LabelOf(double number, const LabelRule& rule) {
 }
 
 bool HasSignedLabels(std::span<const std::unique_ptr<DataFile>> files, size_t column) {
+  struct Block {
+    const DataFile* file = nullptr;
+    size_t index = 0;
+    RowRange rows;
+  };
+  std::vector<Block> blocks;
+  for (const std::unique_ptr<DataFile>& file : files) {
+    size_t index = 0;
+    for (const BlockSize& size : file->Blocks()) {
+      blocks.push_back({file.get(), index++, {0, size.rows}});
+    }
+  }
   Cells cells;
   std::vector<double> numbers;
   std::vector<double> scratch;
-  for (const std::unique_ptr<DataFile>& file : files) {
-    size_t block = 0;
-    for (const BlockSize& size : file->Blocks()) {
-      const RowRange all = {0, size.rows};
-      VisitRows(*file, block++, {&all, 1}, [&](Selection& selection) {
-        selection.Read(column, cells);
-        ToNumbers(cells, numbers);
-        Spread(cells, std::numeric_limits<double>::quiet_NaN(), numbers, scratch);
-      });
-      if (std::ranges::any_of(numbers, IsBelowOne)) {
-        return false;
-      }
-      if (std::ranges::find(numbers, -1) != numbers.end()) {
-        return true;
-      }
+  const size_t asked = std::min(blocks.size(), kMostBlocksAsked);
+  for (size_t turn = 0; turn < asked; ++turn) {
+    const Block& block = blocks[turn == 0 ? 0 : turn * (blocks.size() - 1) / (asked - 1)];
+    VisitRows(*block.file, block.index, {&block.rows, 1}, [&](Selection& selection) {
+      selection.Read(column, cells);
+      ToNumbers(cells, numbers);
+      Spread(cells, std::numeric_limits<double>::quiet_NaN(), numbers, scratch);
+    });
+    if (std::ranges::any_of(numbers, IsBelowOne)) {
+      return false;
+    }
+    if (std::ranges::find(numbers, -1) != numbers.end()) {
+      return true;
     }
   }
   return false;

@@ -92,6 +92,10 @@ bool IsNumeral(std::string_view text) {
   return ParseWithMark(text, '.') || ParseWithMark(text, ',');
 }
 
+bool IsNamedCsv(std::string_view path) {
+  return path.ends_with(".csv") || path.ends_with(".csv.gz") || path.ends_with(".csv.zst");
+}
+
 class DialectFinder {
  public:
   DialectFinder(const std::string& path, std::string_view sample, const Recipe& recipe)
@@ -261,10 +265,10 @@ class DialectFinder {
           options_.header.size() == 1 || options_.unlabeled_header.size() == 1;
       return may_be_single ? options_.delimiter.value_or(',') : FindHeaderByShape().delimiter;
     }
-    if (best.starts_with('\t') && !path_.ends_with(".csv")) {
+    if (best.starts_with('\t') && !IsNamedCsv(path_)) {
       return '\t';
     }
-    if (best.size() > 1 && (best != ",|" || !path_.ends_with(".csv"))) {
+    if (best.size() > 1 && (best != ",|" || !IsNamedCsv(path_))) {
       throw std::runtime_error(fmt::format(
           "the cells could be separated by {:?} or by {:?}. Say which in data.text.delimiter.",
           best.substr(0, 1), best.substr(1, 1)));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 #include "pipeline/data/text_cells.h"
 #include "pipeline/data/text_dialect.h"
@@ -65,8 +66,9 @@ std::vector<MarkVotes> CountVotes(std::string_view rows, const TextDialect& dial
 
 NumberStyle DetectNumberStyle(std::string_view sample, const TextDialect& dialect,
                               const Recipe& recipe, std::span<const ColumnSource> sources) {
-  if (recipe.text.decimal) {
-    return {.mark = *recipe.text.decimal, .groups = true};
+  const std::optional<char> stated = recipe.text.decimal;
+  if (stated && !recipe.is_scoring) {
+    return {.mark = *stated, .groups = true};
   }
   const std::vector<MarkVotes> votes =
       CountVotes(sample.substr(dialect.first_byte), dialect, recipe, sources);
@@ -77,6 +79,10 @@ NumberStyle DetectNumberStyle(std::string_view sample, const TextDialect& dialec
       all.commas += votes[column].commas;
       all.has_groups = all.has_groups || votes[column].has_groups;
     }
+  }
+  // A file to be scored may be written otherwise than the job's, and a plain CSV file likely is.
+  if (stated && (*stated == ',' ? all.points : all.commas) == 0) {
+    return {.mark = *stated, .groups = *stated != dialect.delimiter || all.commas > 0};
   }
   if (all.points + all.commas == 0) {
     return DefaultNumberStyle(dialect.delimiter);

@@ -17,6 +17,13 @@ std::string_view WithoutZeroFraction(std::string_view id) {
   return has_one ? id.substr(0, id.size() - 2) : id;
 }
 
+// Like 1.23457E+18.
+bool IsRounded(std::string_view id) {
+  constexpr size_t kExponentSize = 4;
+  return id.size() > kExponentSize && id.substr(id.size() - kExponentSize).starts_with("E+") &&
+         (ParseWithMark(id, '.') || ParseWithMark(id, ','));
+}
+
 class TextSelection : public Selection {
  public:
   TextSelection(const Recipe& recipe, const TextLayout& layout, std::string text,
@@ -96,6 +103,8 @@ class TextSelection : public Selection {
         if (na_ids == NaIds::kUnknown) {
           flaws.push_back({.row = row, .fault = Fault::kIdOrMissing, .found = Excerpt(id)});
         }
+      } else if (!field[row].is_quoted && IsRounded(id)) {
+        flaws.push_back({.row = row, .fault = Fault::kRoundedId, .found = Excerpt(id)});
       } else if (!is_utf8_ && !IsValidUtf8(id)) {
         flaws.push_back({.row = row, .fault = Fault::kNotUtf8, .found = Excerpt(id)});
       }

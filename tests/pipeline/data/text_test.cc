@@ -94,6 +94,7 @@ TEST_CASE("What could be read in two ways is refused, with the place and the rem
       {"y,price,city\n1,2,5,\n0,1,b\n", "line 2", "the row has 4 cells"},
       {"city,price,y\na,1,0\nb,2,1\nTotal,3,1\n", "line 4", "sum up the others"},
       {"y,price,city,\"note\n1,2,a,b\n", "line 1 opens a quote", "whole cell in quotes"},
+      {"y,price,city\n1,2,1.23457E+18\n", "line 2", "lost its last digits"},
       {"0,1,a\ny,price,city\n1,2,b\n", "line 1 looks like a row", "skip_lines: 1"},
       {"y,Price,PRICE,city\n1,2,3,a\n", R"(column "Price" or column "PRICE")", "Spell it"},
       {"Title\n\ny,prize,city\n1,2,a\n", R"(no column "price")", R"(nearest name is "prize")"},
@@ -218,6 +219,23 @@ TEST_CASE("Rows to be scored may be written otherwise, and keep their place if t
   CHECK(scored("Title\n2|a\n") == Floats{2});
   CHECK(scored("City;Price\na;2,5\n;\n\nb;3\n") == Floats{2.5, 0, 3});
   CHECK(scored("y,price,city\n1,2,a\n,,\n") == Floats{2});
+}
+
+TEST_CASE("The job's decimal comma gives way to what a file to be scored shows") {
+  const auto scored = [](const std::string& bytes) {
+    const Folder folder;
+    const JobText job = PriceAndCity("text { decimal: ',' }");
+    return ReadAll(OpenForScoring({folder.Write("a.csv", bytes)}, job));
+  };
+  CHECK(scored("price;city\n1.234;a\n").dense == Floats{1234});
+  CHECK(scored("price,city\n1.234,a\n0.5,a\n").dense == Floats{1.234F, 0.5});
+  CHECK(scored("price,city\n1.234,a\n").bad_rows == 1);
+}
+
+TEST_CASE("Spaces around a list's items do not count") {
+  const JobText job = {Sparse("x", kRows, "separator: ',' transforms { hash {} }")};
+  CHECK(BagsOf(Read("y;x\n1;a , b\n", job).sparse[0]) ==
+        BagList{{Xxh3Row("a", kRows), Xxh3Row("b", kRows)}});
 }
 
 }  // namespace
