@@ -50,7 +50,6 @@ ReaderShape ShapeOf(const DataHead& head, int64_t batch_size, bool shuffle) {
 }
 
 void SampleIds(const Dataset& dataset, const JobSchema& schema, DataProfile& profile) {
-  if (dataset.rows() == 0) throw std::runtime_error("data.split holds out all of the first files");
   const int64_t stretch =
       std::clamp(kBagsInStretch / std::ssize(schema.sparse), kShortestStretch, kLongestStretch);
   const int64_t steps = (dataset.rows() + stretch - 1) / stretch;

@@ -60,7 +60,7 @@ void SequenceExpansion::Expand(float* pooled, StreamHandle stream) const {
   kernels_.Pool(lookup_, pooled, stream);
 }
 
-// Every row occurs, so every row is overwritten.
+// UpdateRows overwrites the gradient of a row that occurs, and all do. So nothing is zeroed first.
 void SequenceExpansion::SumGradients(float* gradients, StreamHandle stream) const {
   const std::array<OptimizerStep, 1> never_applied = {};
   kernels_.UpdateRows(lookup_, workspace_.data(), gradients, never_applied, stream);

@@ -29,10 +29,11 @@ class ShardedEmbeddings {
 
   // Fills the route's columns of Pooled(), once the batch's ids have been exchanged.
   void Forward(const RoutedBatch& batch, int copy, Communicator& group, StreamHandle stream);
-  // Sends Gradients() to the tiles' owners, who find their processors' gradients from them.
+  // Once the batch's ids have been sorted, sends Gradients() to the tiles' owners, who find their
+  // processors' gradients from them.
   void ReturnGradients(const RoutedBatch& batch, Communicator& group, StreamHandle stream);
-  // Once the batch's ids have been sorted, updates the rows that it touched. Replicated tiles only
-  // gather their gradients, which the caller sums over all ranks and applies.
+  // Updates the rows that the batch touched. Replicated tiles only gather their gradients, which
+  // the caller sums over all ranks and applies.
   void Update(const RoutedBatch& batch, OptimizerSteps steps, StreamHandle stream);
 
  private:

@@ -54,6 +54,20 @@ def test_the_sample_is_preprocessed(job, tmp_path):
     assert plan(job, tmp_path)["forecast"]["tables"][0]["ids_per_sample"] == 3
 
 
+def test_held_out_rows_are_not_sampled(job, tmp_path):
+    job["data"]["split"] = {"column": "item", "at_least": 500}
+    forecast = plan(job, tmp_path)["forecast"]
+    assert forecast["sampled_rows"] == ROWS / 2
+    assert forecast["places"][0]["host_bytes"]["metrics"] == 24 * ROWS / 2
+
+
+def test_a_keyed_tables_ids_count_as_spread_over_its_rows(job, tmp_path):
+    job["features"][2]["embedding"] |= {"rows": 100_000, "keyed": {}, "sharding": "row_wise"}
+    forecast = plan(job, tmp_path, "--workers=2")["forecast"]
+    assert forecast["tables"][1]["busiest_tile_share"] == pytest.approx(0.5, abs=0.05)
+    assert forecast["places"][0]["host_bytes"]["key_maps"] > 0
+
+
 def test_only_the_head_of_a_huge_file_and_a_few_of_many_files_are_read(job, tmp_path):
     (data,) = job["data"]["train"]
     header, rows = data.read_text().split("\n", 1)

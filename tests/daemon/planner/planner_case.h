@@ -17,7 +17,12 @@ struct Case {
   Case() {
     job.mutable_train()->set_batch_size(4096);
     job.mutable_optimizer()->mutable_sparse()->mutable_sgd();
-    job.mutable_model()->mutable_dcn_v2()->add_top(1);
+    v1::HeadSpec& head = *job.mutable_model()->mutable_graph()->add_heads();
+    head.set_name("click");
+    head.set_label("click");
+    head.set_input("sparse");
+    head.set_loss(v1::HeadSpec::LOGISTIC);
+    head.set_weight(1);
     parallel().set_pipeline(v1::ParallelSpec::SPARSE_DIST);
     parallel().set_replicas(1);
     parallel().set_sync_interval_batches(1);
@@ -36,10 +41,23 @@ struct Case {
     table.set_rows(rows);
     table.set_dim(dim);
     table.set_sharding(sharding);
+    table.set_pooling(Embedding::SUM);
     table.set_dtype(Embedding::FP32);
     data.tables.emplace_back();
     data.bag_lengths.push_back(bag_length);
     return feature;
+  }
+
+  // Makes the feature a sequence, which the head reads through a pool.
+  void Unpool(v1::FeatureSpec& feature, int max_length) {
+    feature.mutable_embedding()->set_pooling(Embedding::NONE);
+    feature.add_transforms()->mutable_truncate()->set_max_length(max_length);
+    v1::ModelSpec::Graph& graph = *job.mutable_model()->mutable_graph();
+    v1::BlockSpec& pool = *graph.add_blocks();
+    pool.set_name("mean");
+    pool.add_inputs(feature.columns(0));
+    pool.mutable_pool()->set_mode(v1::BlockSpec::Pool::MEAN);
+    graph.mutable_heads(0)->set_input("mean");
   }
 
   // Of the table that was added last.
