@@ -60,6 +60,9 @@ std::optional<std::string> WhyUnreadable(const SurveyedColumn& column) {
   }
   if (column.type == SurveyedColumn::Type::kUnusable) return "it " + column.why_unusable;
   if (column.texts.empty()) return "it is empty";
+  if (column.type == SurveyedColumn::Type::kText && !std::ranges::all_of(column.texts, IsUtf8)) {
+    return "its text is not UTF-8; save the file in that encoding";
+  }
   return std::nullopt;
 }
 

@@ -33,8 +33,9 @@ constexpr int64_t kMostEpochs = 30;
 constexpr uint64_t kSmallestBatch = 32;
 constexpr uint64_t kLargestBatch = 4096;
 constexpr int kHiddenWidth = 64;
-constexpr double kSparseLr = 0.05;
+constexpr double kSparseLr = 0.1;
 constexpr double kDenseLr = 0.003;
+constexpr double kFinalLrFactor = 0.1;
 
 class Drafter {
  public:
@@ -53,7 +54,8 @@ class Drafter {
           "no column is left to learn from. {}{}Use one all the same with --keep COLUMN.",
           fmt::join(draft_.left_out, " "), draft_.left_out.empty() ? "" : " "));
     }
-    AllowWhatTheSampleHolds();
+    AllowBadRows();
+    SettleNaIds();
     HoldOut();
     ChooseModel();
     ChooseSchedule();
@@ -77,7 +79,7 @@ class Drafter {
                     survey().files, survey().files == 1 ? "" : "s",
                     Scale() > 1 ? fmt::format(", from a sample of {}", survey().sampled_rows) : "");
     if (source_.is_split_by_names) {
-      draft_.comments["data.train"] = "Found by their names; the rest of the folder is not read.";
+      draft_.comments["data.train"] = "Found by name; the rest of the folder is not read.";
     }
     if (source_.has_made_up_names) {
       draft_.comments["data.columns"] = "The first line looks like a row, and not like a header.";
@@ -121,6 +123,8 @@ class Drafter {
         role.reason = "--drop names it";
       } else if (LowerCase(column.name) == LowerCase(label_.name)) {
         role.reason = "it has the label's name";
+      } else if (source_.EvalLacks(column.name)) {
+        role.reason = "the held-out data lacks it";
       } else {
         role = RoleOf(column,
                       {.labels = labels_, .scale = Scale(), .is_wanted = kept.contains(&column)});
@@ -151,7 +155,7 @@ class Drafter {
     return std::ranges::count(is_bad, true);
   }
 
-  void AllowWhatTheSampleHolds() {
+  void AllowBadRows() {
     if (const int64_t bad = CountBadRows(); bad > 0) {
       const double allowed = 2 * Scale() * static_cast<double>(bad) + 10;
       data().set_max_bad_rows(std::llround(RoundLike(allowed, allowed, 2)));
@@ -160,16 +164,19 @@ class Drafter {
           "too many. Such rows are skipped, and the job's report shows the first.",
           bad, survey().sampled_rows);
     }
-    for (const ChosenColumn& chosen : columns_) {
+  }
+
+  // The reader wants to be told what NA is among text ids, if it meets one.
+  void SettleNaIds() {
+    const bool has_unseen_text = survey().text && (Scale() > 1 || source_.eval_survey);
+    const auto may_hold_na = [has_unseen_text](const ChosenColumn& chosen) {
       const bool has_ids = chosen.role.kind == Kind::kId || chosen.role.kind == Kind::kList;
-      if (!has_ids || chosen.column->na_cells == 0) continue;
-      data().mutable_text()->set_na_ids(v1::DataSpec::Text::MISSING);
-      draft_.comments["data.text"] = fmt::format(
-          "\"{}\" has cells such as NA or null. If these are ids, as for Namibia, write `na_ids: "
-          "text`.",
-          chosen.column->name);
-      return;
-    }
+      return has_ids && (has_unseen_text || chosen.column->na_cells > 0);
+    };
+    if (std::ranges::none_of(columns_, may_hold_na)) return;
+    data().mutable_text()->set_na_ids(v1::DataSpec::Text::MISSING);
+    draft_.comments["data.text"] =
+        "Among ids, NA or null is no id. If it is one, as for Namibia, write `na_ids: text`.";
   }
 
   // How to test on the latest rows instead, if the data tells the time in numbers.
@@ -198,16 +205,30 @@ class Drafter {
   }
 
   void ChooseModel() {
-    v1::ModelSpec::Dlrm& dlrm = *job().mutable_model()->mutable_dlrm();
+    // Its size grows with the number of features, and not with that of their pairs.
+    v1::ModelSpec::DcnV2& dcn = *job().mutable_model()->mutable_dcn_v2();
     if (!job().features(0).has_embedding()) {
-      dlrm.add_bottom(kHiddenWidth);
-      dlrm.add_bottom(kDraftDim);
+      dcn.add_bottom(kHiddenWidth);
+      dcn.add_bottom(kDraftDim);
     }
-    dlrm.add_top(kHiddenWidth);
-    dlrm.add_top(1);
+    dcn.set_cross_layers(1);
+    dcn.set_rank(kDraftDim);
+    dcn.add_top(kHiddenWidth);
+    dcn.add_top(1);
     v1::OptimizersSpec& optimizers = *job().mutable_optimizer();
     optimizers.mutable_sparse()->mutable_rowwise_adagrad()->set_lr(kSparseLr);
     optimizers.mutable_dense()->mutable_adam()->set_lr(kDenseLr);
+  }
+
+  void DecayDenseRate(int64_t steps) {
+    v1::LrSchedule& schedule =
+        *job().mutable_optimizer()->mutable_dense()->mutable_adam()->mutable_schedule();
+    schedule.set_decay(v1::LrSchedule::LINEAR);
+    // With an end of its own, the job can resume with more steps.
+    schedule.set_decay_end(steps);
+    schedule.set_final_factor(kFinalLrFactor);
+    draft_.comments["optimizer.dense"] =
+        "The rate falls over one epoch, so that the last batches do not sway the scores.";
   }
 
   void ChooseSchedule() {
@@ -220,6 +241,7 @@ class Drafter {
     train.set_batch_size(static_cast<int64_t>(batch));
     if (steps >= kEnoughSteps) {
       train.set_epochs(1);
+      DecayDenseRate(steps);
       draft_.comments["train.epochs"] = "With more, tables start to learn rare ids by heart.";
       return;
     }

@@ -17,9 +17,11 @@
 namespace tessera {
 namespace {
 
-constexpr int kRanges = 64;
+constexpr int64_t kFewestRanges = 4;
+constexpr int64_t kMostRanges = 64;
+constexpr int64_t kValuesInARange = 8;
 // In standard deviations.
-constexpr double kBeyondChance = 5;
+constexpr double kBeyondChance = 4;
 constexpr double kFewestOfAClass = 20;
 
 // Each row's group. Rows without a value are group 0.
@@ -36,8 +38,8 @@ Groups GroupByValue(const SurveyedColumn& column) {
   return groups;
 }
 
-Groups GroupByRange(const SurveyedColumn& column) {
-  const std::vector<double> cuts = CutsOf(SortedNumbers(column), kRanges);
+Groups GroupByRange(const SurveyedColumn& column, int64_t ranges) {
+  const std::vector<double> cuts = CutsOf(SortedNumbers(column), static_cast<int>(ranges));
   Groups groups;
   for (const double number : NumbersByRow(column)) {
     const int64_t range = std::ranges::upper_bound(cuts, number) - cuts.begin();
@@ -77,12 +79,14 @@ std::vector<size_t> ShuffledRows(size_t count) {
 
 bool IdentityMatters(const SurveyedColumn& column, std::span<const double> labels) {
   const Groups values = GroupByValue(column);
-  const Groups ranges = GroupByRange(column);
+  const int64_t distinct = std::ranges::max(values);
+  const Groups ranges =
+      GroupByRange(column, std::clamp(distinct / kValuesInARange, kFewestRanges, kMostRanges));
   const std::vector<double> expected = MeansOf(ranges, labels);
   // The surprises of two rows with one value agree by chance alone, unless the value matters. So
   // this sums their products, and the products' squares for the variance. A row is paired only with
   // the last one of its value, or a few frequent values would drown all others.
-  std::vector<double> last_surprises(std::ranges::max(values) + 1);
+  std::vector<double> last_surprises(distinct + 1);
   double agreement = 0;
   double variance = 0;
   for (const size_t row : ShuffledRows(values.size())) {
@@ -97,7 +101,7 @@ bool IdentityMatters(const SurveyedColumn& column, std::span<const double> label
 
 double AucByItself(const SurveyedColumn& column, std::span<const double> labels) {
   const bool is_numeric = std::ranges::none_of(column.numbers, IsNoNumber);
-  const Groups groups = is_numeric ? GroupByRange(column) : GroupByValue(column);
+  const Groups groups = is_numeric ? GroupByRange(column, kMostRanges) : GroupByValue(column);
   const std::vector<size_t> rows = ShuffledRows(groups.size());
   const std::span<const size_t> held_out = std::span(rows).first(rows.size() / 2);
   std::vector<double> learned(labels.begin(), labels.end());

@@ -9,6 +9,7 @@
 #include <span>
 #include <stdexcept>
 #include <system_error>
+#include <utility>
 #include <vector>
 
 #include "daemon/spec/field_checks.h"
@@ -70,8 +71,9 @@ bool IsWord(const std::string& label) {
   return label.find_first_not_of("0123456789.-") != std::string::npos;
 }
 
-DataSurvey SurveyOf(const v1::DataSpec& data, const std::string& label) {
-  SurveyRequest request = {.entries = {data.train().begin(), data.train().end()},
+DataSurvey SurveyOf(const google::protobuf::RepeatedPtrField<std::string>& entries,
+                    const v1::DataSpec& data, const std::string& label) {
+  SurveyRequest request = {.entries = {entries.begin(), entries.end()},
                            .known_column = IsWord(label) ? label : ""};
   for (const std::string& names : data.columns()) {
     const std::vector<std::string> expanded = ExpandRange(names, "data.columns");
@@ -105,7 +107,26 @@ bool LacksHeader(const DataSurvey& survey, const std::string& label) {
   return false;
 }
 
+// A contest's test file has no labels, and a user who names such a file is told.
+void SurveyEval(const InitOptions& options, SurveyedSource& source) {
+  DataSurvey survey = SurveyOf(source.data.eval(), source.data, options.label);
+  const SurveyedColumn* label = ColumnNamed(survey, options.label);
+  if (label != nullptr && !label->texts.empty()) {
+    source.eval_survey = std::move(survey);
+  } else if (options.eval.empty()) {
+    source.data.clear_eval();
+  } else {
+    throw std::invalid_argument(fmt::format(
+        "--eval: that data has no labels in \"{}\". Leave the flag out for a split of DATA.",
+        options.label));
+  }
+}
+
 }  // namespace
+
+bool SurveyedSource::EvalLacks(const std::string& name) const {
+  return eval_survey && ColumnNamed(*eval_survey, name) == nullptr;
+}
 
 const SurveyedColumn& SurveyedSource::Column(const std::string& name, const char* flag) const {
   if (const SurveyedColumn* column = ColumnNamed(survey, name)) return *column;
@@ -135,16 +156,19 @@ SurveyedSource SurveySource(const InitOptions& options) {
   v1::JobSpec job;
   *job.mutable_data() = source.data;
   CheckInputsExist(job);
-  source.survey = SurveyOf(source.data, options.label);
+  source.survey = SurveyOf(source.data.train(), source.data, options.label);
   if (LacksHeader(source.survey, options.label)) {
     source.has_made_up_names = true;
     source.data.add_columns(fmt::format(
         "c1..c{}",
         std::ranges::count(source.survey.columns, false, &SurveyedColumn::is_partition)));
-    source.survey = SurveyOf(source.data, options.label);
+    source.survey = SurveyOf(source.data.train(), source.data, options.label);
   }
   if (source.survey.text && source.survey.text->needs_decimal) {
     source.data.mutable_text()->set_decimal(std::string(1, source.survey.text->decimal));
+  }
+  if (!source.data.eval().empty() && ColumnNamed(source.survey, options.label) != nullptr) {
+    SurveyEval(options, source);
   }
   return source;
 }

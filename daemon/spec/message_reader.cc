@@ -52,6 +52,11 @@ bool IsChoice(const Descriptor& type) {
          type.oneof_decl(0)->field_count() == type.field_count();
 }
 
+// Whether the field holds punctuation, which YAML may have taken for its own.
+bool IsMark(const FieldDescriptor& field) {
+  return field.name() == "separator" || field.name() == "delimiter" || field.name() == "decimal";
+}
+
 // Whether the message turns something on by being there, with or without settings.
 bool IsSwitch(const FieldDescriptor& field) {
   return field.full_name() == "tessera.v1.EmbeddingSpec.keyed" ||
@@ -177,6 +182,10 @@ void MessageReader::ReadField(const YAML::Node& node, const FieldDescriptor* fie
   if (node.IsNull() && field->full_name() == "tessera.v1.ParallelSpec.sync_interval_batches") {
     message.GetReflection()->SetInt64(&message, field, 0);
     return;
+  }
+  if (node.IsNull() && IsMark(*field) && lines_ == Lines::kCounted) {
+    throw SpecError(path,
+                    R"(it is blank. Put the mark in quotes, as in "," or "#", or remove it.)");
   }
   // As in Protobuf's JSON, null is the default. But `sgd:` alone chooses that optimizer.
   if (node.IsNull() && (field->is_repeated() || field->message_type() == nullptr)) return;

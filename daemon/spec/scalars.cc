@@ -68,7 +68,9 @@ int ParseEnum(const std::string& text, const EnumDescriptor& type, const std::st
   std::vector<std::string> names;
   for (int index = 0; index < type.value_count(); ++index) {
     const int number = type.value(index)->number();
-    if (number == 0) continue;  // Unspecified.
+    // Only a printed job spells the unspecified value out.
+    if (number == 0 && type.value(index)->name() == text) return 0;
+    if (number == 0) continue;
     names.push_back(LowerCase(type.value(index)->name()));
     if (names.back() == LowerCase(text)) return number;
   }

@@ -103,6 +103,22 @@ void CheckIndentation(std::string_view text, const std::string& path) {
   }
 }
 
+// A bare bar opens a block of text, so the parser would give an empty separator without a word.
+void CheckBareBars(std::string_view text, const std::string& path) {
+  const std::vector<std::string_view> lines = LinesOf(text);
+  for (size_t index = 0; index < lines.size(); ++index) {
+    std::string_view line = lines[index];
+    line.remove_prefix(std::min(line.size(), line.find_first_not_of(" -")));
+    if (!line.starts_with("separator:") && !line.starts_with("delimiter:")) continue;
+    const size_t value = line.find_first_not_of(" \t", line.find(':') + 1);
+    if (value == std::string_view::npos || (line[value] != '|' && line[value] != '>')) continue;
+    throw ErrorAtLine(path, index,
+                      fmt::format("YAML takes a bare {0} for the start of a block of text. Put it "
+                                  "in quotes: \"{0}\".",
+                                  line[value]));
+  }
+}
+
 // JSON writes a character past U+FFFF as two escapes, and YAML as one.
 std::string WithJoinedSurrogates(std::string_view json) {
   constexpr size_t kEscapeLength = 6;
@@ -143,6 +159,7 @@ std::string CheckedUtf8(std::string_view bytes, const std::string& path) {
   const bool is_json = !text.empty() && text[text.find_first_not_of(" \t\n")] == '{';
   if (is_json) return WithJoinedSurrogates(text);
   CheckIndentation(text, path);
+  CheckBareBars(text, path);
   return text;
 }
 

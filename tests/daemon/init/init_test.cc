@@ -100,6 +100,8 @@ TEST_CASE("each column gets the role that its name, its cells and the labels sug
   };
   const std::vector<Case> cases = {
       {"a", [&](R r) { return text(r.taste); }, "id"},
+      {"few", [&](R r) { return text(r.taste % 40); }, "id"},
+      {"age", [&](R r) { return text(18 + r.size / 5); }, "dense"},
       {"b", [&](R r) { return text(r.size); }, "dense"},
       {"sizeId", [&](R r) { return text(r.size); }, "id"},
       {"paid", [&](R r) { return text(r.noise); }, "dense"},
@@ -121,6 +123,7 @@ TEST_CASE("each column gets the role that its name, its cells and the labels sug
       {"day", [&](R r) { return fmt::format("2024-03-{}", 10 + r.size % 9); }, "points in time"},
       {"stars", [&](R r) { return text(r.label * 3 + r.noise % 3); }, "gives the label away"},
       {"spent", [&](R r) { return r.label == 1 ? text(r.noise / 100.0) : ""; }, "the label away"},
+      {"town", [&](R r) { return text(r.size % 2 == 0 ? "K\xf6ln" : "Ulm"); }, "is not UTF-8"},
       {"cost", [&](R r) { return fmt::format("${}", r.size); }, "has a unit"},
   };
   Columns columns;
@@ -193,7 +196,7 @@ TEST_CASE("the sample's bad rows are allowed, and said to be there") {
 
 TEST_CASE("a job needs neither numbers nor ids, but some column") {
   const std::string csv = Csv({{"x", [](const Row& r) { return fmt::format("{}.5", r.size); }}});
-  CHECK(DraftOf(csv, {.drop = {"x"}}).job.model().dlrm().bottom().empty());
+  CHECK(DraftOf(csv, {.drop = {"x"}}).job.model().dcn_v2().bottom().empty());
   const v1::JobSpec numeric = DraftOf(csv, {.drop = {"shop"}}).job;
   REQUIRE(numeric.features_size() == 2);
   CHECK(numeric.features(1).transforms(0).bucketize().boundaries_size() == 15);
@@ -217,6 +220,18 @@ TEST_CASE("a folder's test file is held out, and a file without a header gets na
   }
   CHECK(DraftJob({.data = {train}, .label = "y", .columns = {"y", "f1..f2"}}).job.features_size() ==
         2);
+}
+
+TEST_CASE("a test file without labels is not held out") {
+  const ScratchFolder folder;
+  const std::string train = folder.Write("train.csv", Csv({}));
+  const std::string test = folder.Write("test.csv", "shop\ns1\ns2\n");
+  const v1::DataSpec data = DraftJob({.data = {folder.path()}, .label = "y"}).job.data();
+  CHECK(data.train(0) == train);
+  CHECK(data.eval().empty());
+  CHECK(data.has_split());
+  CHECK_THROWS_WITH(DraftJob({.data = {train}, .eval = {test}, .label = "y"}),
+                    ContainsSubstring("--eval: that data has no labels"));
 }
 
 TEST_CASE("the text reads back as the same job, whatever the columns are called") {

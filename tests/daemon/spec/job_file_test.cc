@@ -97,6 +97,7 @@ TEST_CASE("every spelling of a job gives the same message") {
       Replaced("100000", "\"100000\""),
       Replaced("100000", "100000.0"),
       Replaced("row_wise", "ROW_WISE"),
+      Replaced("row_wise", "row_wise, pooling: POOLING_UNSPECIFIED, keyed: false"),
       Replaced("  label: y", "  label: y\n  eval:\n  weight: null"),
       Replaced("{rows: 100000, dim: 4,", "{<<: {rows: 5, dim: 4}, rows: 100000,"),
       Replaced("[8, 4], top: [8, 1]", "[&width 8, 4], top: [*width, 1]"),
@@ -134,6 +135,10 @@ TEST_CASE("an error names the line, the field and the remedy") {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {Replaced("label", "lable"),
        R"(job.yaml:5: data.lable: unknown field. Did you mean "label"?)"},
+      {Replaced("    embedding", "    separator: |\n    embedding"),
+       "job.yaml:10: YAML takes a bare | for the start of a block"},
+      {Replaced("    embedding", "    separator: #\n    embedding"),
+       "job.yaml:10: features[1].separator: it is blank. Put the mark in quotes"},
       {Replaced("batch_size", "batchSize"),
        R"(job.yaml:15: train.batchSize: unknown field. Did you mean "batch_size"?)"},
       {Replaced("[log1p]", "[log]"),
