@@ -80,10 +80,10 @@ void StageWork::RunModel(const BatchSlot& slot, StreamHandle stream) {
 
 void StageWork::ReturnGradients(BatchSlot& slot, StreamHandle stream) {
   for (RoutedBatch& part : std::views::reverse(slot.sparse)) {
+    const bool is_late = TimingOf(part) != Timing::kAhead;
+    if (is_late) part.Sort(stream);
     embeddings_.ReturnGradients(part, *groups_.embeddings, stream);
-    if (TimingOf(part) == Timing::kAhead) continue;
-    part.Sort(stream);
-    UpdateRows(part, slot.step, stream);
+    if (is_late) UpdateRows(part, slot.step, stream);
   }
 }
 

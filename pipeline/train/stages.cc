@@ -76,6 +76,8 @@ void Stages::Train(BatchSlot& slot, BatchSlot* next) {
                            slot.step >= config_.pipeline.start_batch;
   if (looks_ahead) LookUpEarly(*next);
   Run<kDense>(slot);
+  // Sequences' gradients are summed by id before they leave.
+  compute.Wait(*slot.sorted);
   Run<kReturn>(slot);
 
   // The dense gradients travel while the tables are updated.
@@ -86,7 +88,6 @@ void Stages::Train(BatchSlot& slot, BatchSlot* next) {
     Run<kAllReduce>(slot);
     stream(kReduce).Record(*gradients_reduced_);
   }
-  compute.Wait(*slot.sorted);
   // The next batch misses exactly this update, however the streams are timed.
   if (looks_ahead) compute.Wait(*next->looked_up);
   Run<kUpdateTables>(slot);

@@ -169,8 +169,10 @@ void RankTrainer::FinishTrainingStep(const BatchSlot& slot) {
 
 bool RankTrainer::Train() {
   const int64_t first_step = log_.progress().step();
-  const int64_t total_steps = has_stopped_early() ? first_step : TotalSteps();
   const int64_t eval_every = eval_data_ ? job_.train().eval_every_steps() : 0;
+  const bool is_due = eval_every > 0 && first_step > 0 && first_step % eval_every == 0;
+  if (is_due && AwaitsJudgement() && !Review()) return false;
+  const int64_t total_steps = has_stopped_early() ? first_step : TotalSteps();
   StepLoop loop(stages_, Pass::kTrain, schedule_,
                 NewLoader(train_data_, Pass::kTrain, first_step, total_steps), train_slots_,
                 [this](const BatchSlot& slot) { FinishTrainingStep(slot); });
@@ -179,9 +181,9 @@ bool RankTrainer::Train() {
     if (step == total_steps) continue;
     if (eval_every > 0 && step % eval_every == 0) {
       loop.Drain();
-      // A stop that cuts this short reaches training's own loader within a few steps.
-      Review();
-      if (has_stopped_early()) {
+      // Early stopping must not miss the evaluation that a stop has cut short.
+      const bool is_cut_short = !Review() && early_stopping_;
+      if (is_cut_short || has_stopped_early()) {
         loop.Abandon();
         break;
       }
@@ -195,12 +197,15 @@ bool RankTrainer::Train() {
   }
   bool is_done = log_.progress().step() == total_steps || has_stopped_early();
   // The last checkpoint must know whether the last step is the best.
-  const bool is_judged =
-      log_.progress().best().step() > 0 && log_.progress().eval_step() == log_.progress().step();
-  if (is_done && early_stopping_ && !is_judged) is_done = Review();
+  if (is_done && AwaitsJudgement()) is_done = Review();
   is_saved_ = checkpointer_->SaveAtEnd(BeginCheckpoint(loop));
   log_.SetCheckpoints(checkpointer_->progress());
   return is_done;
+}
+
+bool RankTrainer::AwaitsJudgement() const {
+  const v1::Progress& progress = log_.progress();
+  return early_stopping_ && (progress.best().step() == 0 || progress.eval_step() < progress.step());
 }
 
 bool RankTrainer::Review() {

@@ -41,6 +41,8 @@ class RankTrainer {
   bool Evaluate();
   // Evaluates between two steps, and exports the best step so far.
   bool Review();
+  // Whether early stopping has yet to see the latest step.
+  bool AwaitsJudgement() const;
   bool has_stopped_early() const { return log_.progress().best().stopped_early(); }
   SavePoint BeginCheckpoint(const StepLoop& loop);
   void PollCheckpoints();

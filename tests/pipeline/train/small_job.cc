@@ -29,6 +29,9 @@ Tiling TilingOf(const SmallJob& job, int places) {
     tiling.features.push_back({static_cast<int32_t>(tiling.tables.size()),
                                learned ? Pooling::kWeightedSum : Pooling::kSum,
                                std::move(learned)});
+    // To a DLRM, a sequence of one id is a vector like any other.
+    tiling.features.push_back(
+        {.table = tiling.features.back().table, .pooling = Pooling::kNone, .max_length = 1});
     table.name += std::to_string(tiling.tables.size());
     table.timing = timing;
     tiling.tables.push_back(std::move(table));
