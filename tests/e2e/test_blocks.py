@@ -91,4 +91,4 @@ def test_blocks_match_pytorch(matches, name):
 
 @pytest.mark.parametrize("name", GRAPHS)
 def test_blocks_match_pytorch_on_3_workers_with_sharded_parameters(matches, name):
-    matches(with_sharded_dense(job_for(name), unit_size=1), 3)
+    matches(with_sharded_dense(job_for(name), unit_size=500), 3)

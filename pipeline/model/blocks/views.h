@@ -11,16 +11,9 @@
 namespace tessera {
 
 // An Activation without gaps between its rows, which can so be cut into rows of another width.
-class GaplessActivation {
+class GaplessActivation : public Activation {
  public:
-  GaplessActivation(const Scope& scope, int64_t columns)
-      : columns_(columns), memory_(scope.device, scope.max_rows * columns * sizeof(float)) {}
-
-  Matrix Rows(int64_t rows) const { return {memory_.data<float>(), rows, columns_, columns_}; }
-
- private:
-  int64_t columns_;
-  Buffer memory_;
+  GaplessActivation(const Scope& scope, int64_t columns) : Activation(scope, columns, columns) {}
 };
 
 // From a row for each sample to one for each position.
