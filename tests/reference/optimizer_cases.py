@@ -22,7 +22,7 @@ SCHEDULES = (
     Schedule(decay="cosine", decay_start=4, decay_end=40),
 )
 # Each limit cuts some of these jobs' gradients, and leaves others.
-TABLE_CLIP, DENSE_CLIP, DENSE_NORM = 0.003, 0.05, 0.7
+TABLE_CLIP, DENSE_CLIP, DENSE_NORM = 0.003, 0.05, 0.25
 
 
 def with_table_optimizers(optimizers: Sequence[Optimizer], shift: int = 0) -> Job:
