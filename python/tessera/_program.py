@@ -186,7 +186,7 @@ class _Graph:
                 is_given = position < len(node.args)
                 given = node.args[position] if is_given else node.kwargs.get(each.name)
                 value = each.default_value if given is None else given
-                if each.name in _PLACEMENT:
+                if each.name in _PLACEMENT or (each.name == "dtype" and given is None):
                     continue
                 if str(each.type) == "float" and isinstance(value, int):
                     value = float(value)

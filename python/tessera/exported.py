@@ -3,7 +3,7 @@
     exported.save(module, "ranker.safetensors", dense=13, embeddings={"user": 16, "item": 16})
     exported.load_weights(module, "runs/a")
 
-It needs torch and safetensors. docs/exported.md says what a module may do.
+It needs torch and numpy, and to load also safetensors. docs/exported.md says what a module may do.
 """
 
 from __future__ import annotations
@@ -13,9 +13,8 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import safetensors.torch
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from tessera._program import write_program
 from tessera._tracing import ExportError, Feature, first_names, trace
@@ -59,15 +58,7 @@ def save(
     features = _features(embeddings or {}, sequences or {})
     program, weights = write_program(trace(module, dense_count, features), dense_names)
     text = json.dumps(program, separators=(",", ":"), allow_nan=False)
-
-    # A worker that is reading the old file goes on reading that one.
-    target = Path(path)
-    temporary = target.with_name(f".{target.name}.{os.getpid()}")
-    try:
-        temporary.write_bytes(safetensors.torch.save(weights, {_PROGRAM_KEY: text}))
-        temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
+    _write_safetensors(Path(path), weights, {_PROGRAM_KEY: text})
 
 
 def load_weights(module: nn.Module, path: str | os.PathLike[str]) -> None:
@@ -76,12 +67,14 @@ def load_weights(module: nn.Module, path: str | os.PathLike[str]) -> None:
     `path` is a job's folder, its export, or that one's model.safetensors. If the module does not
     fit, this raises ExportError and changes nothing.
     """
+    from safetensors import safe_open
+
     given = Path(path)
     candidates = (given, given / _WEIGHTS, given / "export" / _WEIGHTS)
     file = next((each for each in candidates if each.is_file()), None)
     if file is None:
         raise FileNotFoundError(f"{given} is not an export, and holds none")
-    with safetensors.safe_open(file, framework="pt") as stored:
+    with safe_open(file, framework="pt") as stored:
         keys = [key for key in list(stored.keys()) if key.startswith(_PREFIX)]
         trained = {key.removeprefix(_PREFIX): stored.get_tensor(key) for key in keys}
 
@@ -110,3 +103,24 @@ def _features(
         raise ValueError("A job has sparse features. Give each one's sizes, which are at least 1.")
     pooled = [Feature(name, dim) for name, dim in embeddings.items()]
     return pooled + [Feature(name, dim, length) for name, (length, dim) in sequences.items()]
+
+
+def _write_safetensors(path: Path, floats: dict[str, Tensor], metadata: dict[str, str]) -> None:
+    """Without that library, which the GPU bundle's hosts need not have."""
+    header: dict[str, object] = {"__metadata__": metadata}
+    offset = 0
+    for name, tensor in floats.items():
+        offsets = [offset, offset + tensor.nbytes]
+        header[name] = {"dtype": "F32", "shape": list(tensor.shape), "data_offsets": offsets}
+        offset += tensor.nbytes
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    # A worker that is reading the old file goes on reading that one.
+    temporary = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with temporary.open("wb") as file:
+            file.write(len(text).to_bytes(8, "little") + text)
+            file.writelines(tensor.numpy().data for tensor in floats.values())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)

@@ -21,6 +21,22 @@ std::string ShapeText(int64_t dim, int64_t max_length) {
   return fmt::format("a sequence of {} x {}", max_length, dim);
 }
 
+// As in TorchRec, a column with several tables is `column@table`.
+std::map<std::string, const EmbeddedFeature*> ByName(const std::vector<EmbeddedFeature>& features) {
+  std::map<std::string_view, int> uses;
+  for (const EmbeddedFeature& feature : features) {
+    ++uses[feature.name];
+  }
+  std::map<std::string, const EmbeddedFeature*> named;
+  for (const EmbeddedFeature& feature : features) {
+    const std::string name =
+        uses[feature.name] == 1 ? feature.name : fmt::format("{}@{}", feature.name, feature.table);
+    if (named.emplace(name, &feature).second) continue;
+    RefuseFeatures(fmt::format("the job has two features that it would know as {:?}", name));
+  }
+  return named;
+}
+
 }  // namespace
 
 void CheckDenseFeatures(const TracedProgram& program, const std::vector<std::string>& names) {
@@ -36,18 +52,17 @@ void CheckDenseFeatures(const TracedProgram& program, const std::vector<std::str
 
 std::vector<EmbeddedFeature> MatchFeatures(const TracedProgram& program,
                                            const std::vector<EmbeddedFeature>& features) {
-  std::map<std::string_view, const EmbeddedFeature*> unused;
-  for (const EmbeddedFeature& feature : features) {
-    unused[feature.name] = &feature;
-  }
+  std::map<std::string, const EmbeddedFeature*> unused = ByName(features);
   std::vector<EmbeddedFeature> matches;
   for (const TracedFeature& wanted : program.features) {
     const auto entry = unused.extract(wanted.name);
     if (entry.empty()) {
+      const auto next = unused.lower_bound(wanted.name);
+      const std::string hint =
+          next == unused.end() ? "" : fmt::format(", unlike {:?}", next->first);
       RefuseFeatures(
-          fmt::format("it takes the embedding of {:?}, which is no sparse feature of "
-                      "the job",
-                      wanted.name));
+          fmt::format("it takes the embedding of {:?}, which is no sparse feature of the job{}",
+                      wanted.name, hint));
     }
     const EmbeddedFeature& found = *entry.mapped();
     if (found.dim != wanted.dim || found.max_length != wanted.max_length) {

@@ -50,9 +50,8 @@ class ArgumentBoxer {
     if (optional) type = optional->getElementType();
     if (type->kind() == c10::TypeKind::DeviceObjType) return frame_.device;
     if (argument.kind != Kind::kNone) return BoxAs(*type, argument);
-    if (optional) return {};
-    Require(parameter_.default_value().has_value());
-    return *parameter_.default_value();
+    Require(optional || parameter_.default_value());
+    return parameter_.default_value().value_or(c10::IValue());
   }
 
  private:
