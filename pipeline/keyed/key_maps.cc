@@ -66,8 +66,9 @@ class MapStep {
     return !map_.waiting || waiting_[stranger].count >= map_.config.admit_after;
   }
 
+  // Also one that is due at once, since it may find no row.
   bool BeginsToWait(size_t stranger) const {
-    return !IsDue(stranger) && waiting_[stranger].row == kNoRow;
+    return map_.waiting && waiting_[stranger].row == kNoRow;
   }
 
   void Seat(std::span<const int64_t> places) {

@@ -31,7 +31,8 @@ FORMAT_VERSION = 1
 
 _MANIFEST = "manifest.json"
 _DTYPES = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
-_OPTIMIZER, _PIPELINE = "optimizer.state.", "pipeline.state."
+_INTEGERS = "I64"
+_OPTIMIZER, _PIPELINE, _KEYED = "optimizer.state.", "pipeline.state.", "keyed.state."
 _MATRIX_FIELDS = ("rows", "columns", "one_value_per_row")
 _OPTIMIZER_STATES = ("step", "sum", "exp_avg", "exp_avg_sq")
 
@@ -88,7 +89,7 @@ class Checkpoint:
 
     @property
     def names(self) -> list[str]:
-        """Of all tensors: weights, optimizer state and semi-sync's state."""
+        """Of all tensors: weights, optimizer state, keyed tables' ids and semi-sync's state."""
         return list(self._tensors)
 
     @property
@@ -98,8 +99,12 @@ class Checkpoint:
 
     def state_dict(self) -> dict[str, Tensor]:
         """The weights under TorchRec's keys."""
-        keys = [name for name in self._tensors if not name.startswith((_OPTIMIZER, _PIPELINE))]
-        return {key: self.tensor(key) for key in keys}
+        states = (_OPTIMIZER, _PIPELINE, _KEYED)
+        return {key: self.tensor(key) for key in self._tensors if not key.startswith(states)}
+
+    def tokens(self, key: str) -> Tensor:
+        """Of the ids that have a keyed table's first rows: the bits of their text's XXH3-64."""
+        return self.tensor(f"{_KEYED}{key}.tokens")
 
     def optimizer_state(self, key: str) -> dict[str, Tensor]:
         """One parameter's entry in the `state` of a torch.optim optimizer."""
@@ -131,6 +136,8 @@ class Checkpoint:
             raise IndexError(f"{self.path} has {self.replicas} replicas, so none is {replica}")
         replicas = range(self.replicas) if replica is None else [replica]
         info = self._tensors[name]
+        if info["dtype"] == _INTEGERS:
+            return self._integers(name)
         own = [each for each in self._pieces(name, are_common=False) if each.replica in replicas]
         if int(info["columns"]) == 0:
             rows: Tensor = torch.unique(torch.cat([torch.arange(0), *(each.rows for each in own)]))
@@ -234,8 +241,19 @@ class Checkpoint:
         info = self._tensors[name]
         for link in self.chain:
             theirs = link._tensors.get(name, {})
-            if all(theirs.get(field) == info[field] for field in _MATRIX_FIELDS):
+            has_grown = theirs.get("dtype") == info["dtype"] == _INTEGERS
+            if has_grown or all(theirs.get(field) == info[field] for field in _MATRIX_FIELDS):
                 yield from link._pieces(name, are_common=True)
+
+    def _integers(self, name: str) -> Tensor:
+        values = torch.zeros(int(self._tensors[name]["rows"]), dtype=torch.int64)
+        is_held = torch.zeros_like(values, dtype=torch.bool)
+        for piece in self._common_pieces(name):
+            values[piece.rows] = piece.values[:, 0]
+            is_held[piece.rows] = True
+        if not is_held.all():
+            raise self._damaged(f"no part holds all of {name}")
+        return values
 
     def _assemble(self, name: str, own: list[Piece]) -> Tensor:
         """Elements that nothing holds are NaN, which no stored value is."""

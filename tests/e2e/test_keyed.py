@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from torch.nn import functional
 
 from tessera.checkpoint import Checkpoint
 from tests.e2e.checkpoint_checks import (
@@ -18,7 +19,7 @@ from tests.e2e.checkpoint_checks import (
 from tests.e2e.cluster import tessera
 from tests.e2e.export_checks import edited_copy, files_of, predict, read_csv
 from tests.e2e.two_hosts import on
-from tests.reference import cases, tensor_file
+from tests.reference import cases, model_cases, tensor_file
 from tests.reference.job import Feature, Table
 from tests.reference.keyed import (
     EVERY_SHARDING,
@@ -34,6 +35,7 @@ from tests.reference.keyed import (
 )
 from tests.reference.parity import changed, write_inputs
 from tests.reference.preprocessing import xxh3
+from tests.reference.trainer import Trainer
 
 SHARED = Table("shared", IDS, "row_wise")
 SMALL = cases.job_of(
@@ -74,13 +76,12 @@ def test_the_references_tokens_are_the_librarys():
 @pytest.mark.parametrize(
     ("job", "keying", "workers"),
     [
-        (EVERY_SHARDING, Keying(60), 1),
         (EVERY_SHARDING, Keying(60), 3),
         (cases.replicated(EVERY_SHARDING, 3), EVICTING, 4),
         (cases.semi_sync(SMALL, start_batch=4), Keying(70), 2),
-        (cases.scheduled(SMALL, pipeline="base"), Keying(20), 2),
+        (cases.scheduled(SMALL, pipeline="base"), Keying(20), 1),
     ],
-    ids=["alone", "three workers", "replicas", "semi-sync", "smaller than a batch"],
+    ids=["three workers", "replicas", "semi-sync", "smaller than a batch"],
 )
 def test_eviction_matches_the_reference(pool, tmp_path, job, keying, workers):
     trial = run_keyed_trial(job, keying, tmp_path, on(pool, workers))
@@ -93,6 +94,18 @@ def test_a_full_table_that_does_not_evict_keeps_its_first_ids(pool, tmp_path):
     assert trial.problems() == []
     assert evictions(trial.output) == 0
     assert int(trial.output.job["counters"]["unknown_ids"]) > 100
+
+
+def test_a_table_that_has_admitted_nothing_resumes_and_scores(pool, tmp_path):
+    spec = with_embeddings(write_inputs(SMALL, tmp_path).spec, keyed={"admit_after": 1000})
+    del spec["init"]
+    train_to(pool, spec, 1, 2, tmp_path)
+    output = train_to(pool, spec, 2, 1, tmp_path)
+    assert output.resumed_step == 1
+    assert list(output.job["counters"]) == ["unknown_ids"]
+    assert len(Checkpoint(output.folder).tokens(SHARED.key)) == 0
+    scores = predict(output.folder, spec["data"]["train"][0], to=tmp_path / "scores.csv")
+    assert len(scores) == SMALL.samples
 
 
 def test_a_table_with_room_trains_as_an_ordinary_one(run, tmp_path):
@@ -119,19 +132,21 @@ def test_a_table_with_room_trains_as_an_ordinary_one(run, tmp_path):
 )
 def test_watching_and_resuming_change_no_bit(pool, tmp_path, job, workers):
     """Small batches leave most rows alone, so that the checkpoints are increments."""
-    job = replace(job, batch_size=4, dim=64, bottom=(), top=(2, 1))
-    spec = write_keyed_inputs(job, Keying(110, admit_after=2), tmp_path).spec
+    job = replace(job, batch_size=4, dim=64, bottom=(), top=(2, 1), samples=120)
+    spec = write_keyed_inputs(job, EVICTING, tmp_path).spec
     spec = with_embeddings(spec, keyed={"admit_after": 2, "max_waiting": 90})
-    spec = changed(spec, data={"eval": spec["data"]["train"]})
-    unbroken = train_to(pool, spec, 150, workers, tmp_path / "unbroken")
+    held_out = write_inputs(replace(job, samples=20), tmp_path / "eval", seed=1).spec["data"]
+    spec = changed(spec, data={"eval": held_out["train"]})
+    unbroken = train_to(pool, spec, 34, workers, tmp_path / "unbroken")
 
-    periodic = {"every_steps": 3, "keep": 2, "max_increments": 100}
-    watched = changed(spec, checkpoint=periodic, train={"eval_every_steps": 120})
-    first = train_to(pool, watched, 126, workers, tmp_path / "broken")
+    periodic = {"every_steps": 2, "max_increments": 100}
+    train_to(pool, spec, 20, workers, tmp_path / "broken")
+    watched = changed(spec, checkpoint=periodic, train={"eval_every_steps": 25})
+    first = train_to(pool, watched, 28, workers, tmp_path / "broken")
     assert len(Checkpoint(first.folder).chain) > 2
     assert evictions(first) > 0
-    resumed = train_to(pool, spec, 150, workers, tmp_path / "broken")
-    assert resumed.resumed_step == 126
+    resumed = train_to(pool, spec, 34, workers, tmp_path / "broken")
+    assert resumed.resumed_step == 28
     assert evictions(resumed) > evictions(first)
     assert_same_training(resumed, unbroken)
 
@@ -169,6 +184,32 @@ def test_predict_leaves_unknown_ids_out(trained, tmp_path):
     report = json.loads(tessera("predict", trained.output.folder, data, *flags).stdout)
     left_out = sum(len(samples.bags[name].ids) - len(bags.ids) for name, bags in known.bags.items())
     assert int(report["unknown_ids"]) == left_out > 0
+
+
+def test_an_unknown_id_keeps_its_place_in_a_sequence(run, tmp_path):
+    job = replace(model_cases.sequence_model(), samples=96, steps=6, sample_weights=False)
+    inputs = write_inputs(job, tmp_path)
+    spec, samples = inputs.spec, inputs.samples
+    del spec["init"]
+    spec = changed(with_embeddings(spec, rows=9, keyed=True), data={"eval": spec["data"]["train"]})
+    alone, output = run(spec, 1), run(spec, 3)
+    assert int(output.job["counters"]["unknown_ids"]) > 100
+    assert output.job["counters"] == alone.job["counters"]
+    torch.testing.assert_close(output.losses, alone.losses, rtol=1e-5, atol=0)
+
+    # An ordinary table scores the same, if unknown ids are sent to one more row, of zeros.
+    weights, bags = dict(output.weights), dict(samples.bags)
+    for table in job.tables:
+        tokens = weights.pop(tokens_key(table)).tolist()
+        weights[table.key] = torch.cat([weights[table.key], 0 * weights[table.key][:1]])
+        rows = [tokens.index(x) if x in tokens else 9 for x in tokens_of(range(IDS)).tolist()]
+        for name in (each.name for each in job.features if each.table == table):
+            bags[name] = replace(bags[name], ids=torch.tensor(rows)[bags[name].ids])
+    expected = Trainer(job, weights, torch.float64).scores(replace(samples, bags=bags))["score"]
+    scores = predict(output.folder, spec["data"]["train"][0], to=tmp_path / "scores.csv")
+    torch.testing.assert_close(scores, expected, rtol=0, atol=1e-5)
+    log_loss = functional.binary_cross_entropy(scores, samples.labels.double().flatten())
+    assert output.job["eval"]["log_loss"] == pytest.approx(log_loss.item(), abs=1e-5)
 
 
 def test_vectors_are_listed_with_their_tokens(trained, tmp_path):

@@ -5,14 +5,13 @@
 #include <algorithm>
 #include <atomic>
 #include <catch2/catch_test_macros.hpp>
-#include <numeric>
 #include <random>
 #include <stdexcept>
 #include <string>
 
 #include "pipeline/keyed/key_index.h"
 #include "tests/pipeline/keyed/plain_key_map.h"
-#include "tests/pipeline/ranks.h"
+#include "tests/pipeline/keyed/thread_group.h"
 
 namespace tessera {
 namespace {
@@ -110,9 +109,11 @@ class Story {
   }
 
   int64_t Total(int64_t own) {
-    auto sum = static_cast<float>(own);
-    group_.AllReduce(&sum, 1, nullptr);
-    return static_cast<int64_t>(sum);
+    int64_t sum = 0;
+    for (const std::string& each : AllGather(group_, std::to_string(own))) {
+      sum += std::stoll(each);
+    }
+    return sum;
   }
 
   void Assign() {
@@ -199,18 +200,13 @@ class Story {
 };
 
 TEST_CASE("Any number of ranks, however far ahead, decide as one plain map does") {
-  for (const int ranks : {1, 2, 3}) {
+  for (const int ranks : {1, 2, 3, 5}) {
     CAPTURE(ranks);
     std::atomic<int64_t> reused = 0;
-    RunRanks(ranks, [&](const RendezvousOptions& options) {
-      Rendezvous rendezvous(options);
-      std::vector<int> everyone(ranks);
-      std::iota(everyone.begin(), everyone.end(), 0);
-      const std::unique_ptr<Communicator> group = rendezvous.NewGroup(everyone);
-      for (int seed = 0; seed < (ranks == 1 ? 10 * kSeeds : kSeeds); ++seed) {
-        reused += Story(seed, *group).Run();
+    RunThreadGroup(ranks, [&](Communicator& group) {
+      for (int seed = 0; seed < kSeeds; ++seed) {
+        reused += Story(100 * ranks + seed, group).Run();
       }
-      rendezvous.Leave();
     });
     CHECK(reused > 100);
   }

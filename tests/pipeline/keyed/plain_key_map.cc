@@ -44,9 +44,8 @@ std::vector<int64_t> PlainKeyMap::Step(int64_t step, const std::map<uint64_t, in
       waiting[token].last_used = step;
       count = waiting[token].count += count;
     }
-    if (count >= config.admit_after) {
-      due.push_back({.token = token, .last_used = step});
-    } else if (!waiting.contains(token)) {
+    if (count >= config.admit_after) due.push_back({.token = token, .last_used = step});
+    if (config.admit_after > 1 && !waiting.contains(token)) {
       uncounted.push_back({.token = token, .last_used = step, .count = count});
     }
   }
