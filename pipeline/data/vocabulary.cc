@@ -8,6 +8,7 @@
 
 #include "pipeline/data/cell_rules.h"
 #include "pipeline/data/input_file.h"
+#include "pipeline/data/number_text.h"
 #include "pipeline/data/token.h"
 
 namespace tessera {
@@ -64,10 +65,10 @@ void Vocabulary::Index(std::string_view text) {
           fmt::format("line {} is blank, and an empty cell is no id. Remove it.", line + 1));
     }
     // Nobody sees it, and the entry would silently match nothing.
-    if (lines[line].ends_with(' ') || lines[line].ends_with('\t')) {
-      throw std::runtime_error(
-          fmt::format("line {} ends in white space: {}. Remove that, also from the data's ids.",
-                      line + 1, Excerpt(lines[line])));
+    if (Trimmed(lines[line]) != lines[line]) {
+      throw std::runtime_error(fmt::format(
+          "line {} starts or ends in white space: {}. Remove that, also from the data's ids.",
+          line + 1, Excerpt(lines[line])));
     }
     const int64_t token = TokenOf(lines[line]);
     Entry& entry = table_[PlaceOf(token)];

@@ -204,14 +204,14 @@ TEST_CASE("A vocabulary gives lines, in any spelling of the file and any format 
   const Folder folder;
   const std::string parquet = folder.Write(
       "a.parquet", ParquetBytes({{"y", arrow::int8(), "[1, 1]"}, {"x", arrow::int32(), "[7, 8]"}}));
-  for (const char* text : {"de\n fr\n7\n", "de\n fr\n7.0",
+  for (const char* text : {"de\nfr\n7\n", "de\nfr\n7.0",
                            "\xEF\xBB\xBF"
-                           "de\r\n fr\r\n7\r\n \r\n",
-                           "de\r fr\r7\r"}) {
+                           "de\r\nfr\r\n7\r\n \r\n",
+                           "de\rfr\r7\r"}) {
     const std::string job = Sparse(
         "x", 4, kSplit + Then("vocabulary { file: '" + folder.Write("words.txt", text) + "' }"));
     CHECK(BagsOf(Read("x", {"7|de", "", "fr| fr|DE"}, job).sparse[0]) ==
-          BagList{{2, 0}, {}, {3, 1, 3}});
+          BagList{{2, 0}, {}, {1, 1, 3}});
     CHECK(BagsOf(ReadAll(Open({parquet}, {job})).sparse[0]) == BagList{{2}, {3}});
   }
 }
@@ -226,7 +226,9 @@ TEST_CASE("An unusable vocabulary is refused with its place") {
   CHECK_THROWS_WITH(read("a\nb\na\n"),
                     ContainsSubstring(R"(words.txt: lines 1 and 3 both hold "a")"));
   CHECK_THROWS_WITH(read("a\r\n\r\nb"), ContainsSubstring("line 2 is blank"));
-  CHECK_THROWS_WITH(read("a\nb \n"), ContainsSubstring("line 2 ends in white space"));
+  for (const char* padded : {"a\nb \n", "a\n b\n"}) {
+    CHECK_THROWS_WITH(read(padded), ContainsSubstring("line 2 starts or ends in white space"));
+  }
   CHECK_THROWS_WITH(read("\n"), ContainsSubstring("has no entries"));
   CHECK_THROWS_WITH(read({"\xFF\xFE"
                           "a\0",

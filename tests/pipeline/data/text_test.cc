@@ -74,7 +74,8 @@ TEST_CASE("Ordinary files read like a clean one") {
   for (const auto& [bytes, data] : files) {
     CAPTURE(bytes);
     const Batch batch = Read(bytes, PriceAndCity(data));
-    CHECK(batch.bad_row_samples == std::vector<std::string>());
+    CAPTURE(batch.bad_row_samples);
+    CHECK(batch.bad_rows == 0);
     CHECK(batch.labels == Floats{1, 0});
     CHECK(batch.dense == Floats{1234.5, 0});
     CHECK(BagsOf(batch.sparse[0]) == Hashed({"Rio", "La Paz"}));
