@@ -22,7 +22,8 @@ def lower(program: ExportedProgram) -> ExportedProgram:
     with warnings.catch_warnings():
         # PyTorch warns of its own use of a class.
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
-        return program.run_decompositions(dict(_DECOMPOSITIONS))
+        lowered: ExportedProgram = program.run_decompositions(dict(_DECOMPOSITIONS))
+    return lowered
 
 
 def _rewrite(module: fx.GraphModule) -> None:
