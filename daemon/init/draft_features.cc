@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "daemon/init/dense_transforms.h"
@@ -30,8 +31,7 @@ int64_t RowsFor(double distinct_ids) {
   return std::llround(std::ceil(wanted / unit) * unit);
 }
 
-v1::FeatureSpec& AddFeature(const std::string& column, const std::string& comment,
-                            JobDraft& draft) {
+v1::FeatureSpec& AddFeature(const std::string& column, std::string_view comment, JobDraft& draft) {
   draft.comments[ElementPath("features", draft.job.features_size())] = comment;
   v1::FeatureSpec& feature = *draft.job.add_features();
   feature.add_columns(column);

@@ -19,7 +19,10 @@ constexpr auto kThings = std::to_array<std::string_view>(
     {"user", "customer", "account", "session", "item", "product", "movie", "ad", "campaign", "shop",
      "store", "site", "app", "device", "order", "row"});
 constexpr auto kTimeWords =
-    std::to_array<std::string_view>({"timestamp", "ts", "date", "datetime", "dt", "at"});
+    std::to_array<std::string_view>({"timestamp", "ts", "date", "datetime", "dt", "day", "at"});
+constexpr auto kMonths =
+    std::to_array<std::string_view>({"january", "february", "march", "april", "may", "june", "july",
+                                     "august", "september", "october", "november", "december"});
 
 // In lower case. A word ends at any other character than a letter, and before a new capital.
 std::vector<std::string> WordsOf(std::string_view name) {
@@ -53,6 +56,19 @@ bool TakeOneOf(std::string_view& text, std::string_view marks) {
   return true;
 }
 
+// As `Mar 10, 2024` or `10-March-24`.
+bool IsDateWithMonthName(std::string_view text) {
+  constexpr size_t kShortestMonth = 3;
+  constexpr int kFewestDigits = 3;
+  const std::vector<std::string> words = WordsOf(text);
+  if (words.size() != 1 || words[0].size() < kShortestMonth) return false;
+  const auto is_digit = [](unsigned char letter) { return std::isdigit(letter) != 0; };
+  const auto is_meant = [&words](std::string_view month) { return month.starts_with(words[0]); };
+  return std::ranges::count_if(text, is_digit) >= kFewestDigits &&
+         text.find_first_of(" -") != text.find_last_of(" -") &&
+         std::ranges::any_of(kMonths, is_meant);
+}
+
 }  // namespace
 
 bool IsNamedLikeId(std::string_view name) {
@@ -80,6 +96,7 @@ bool AreTimesSince1970(double least, double most) {
 }
 
 bool LooksLikeDate(std::string_view text) {
+  if (IsDateWithMonthName(text)) return true;
   std::array<size_t, 3> digits = {TakeDigits(text)};
   for (size_t part = 1; part < digits.size(); ++part) {
     if (!TakeOneOf(text, "-/.")) return false;

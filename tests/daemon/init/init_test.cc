@@ -8,6 +8,7 @@
 #include <functional>
 #include <random>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -69,7 +70,7 @@ JobDraft DraftOf(const std::string& csv, InitOptions options = {}) {
   return DraftJob(options);
 }
 
-const v1::FeatureSpec& FeatureOf(const JobDraft& draft, const std::string& column) {
+const v1::FeatureSpec& FeatureOf(const JobDraft& draft, std::string_view column) {
   const auto& features = draft.job.features();
   const auto feature = std::ranges::find_if(
       features, [&](const v1::FeatureSpec& each) { return each.columns(0) == column; });
@@ -278,7 +279,9 @@ TEST_CASE("names and cells are known by their looks") {
   }
   CHECK(LooksLikeDate("2024-01-31T08:00"));
   CHECK(LooksLikeDate("1/31/2024"));
+  CHECK(LooksLikeDate("31 January 2024"));
   CHECK_FALSE(LooksLikeDate("10.2.3"));
+  CHECK_FALSE(LooksLikeDate("DEC-1234"));
   CHECK(LooksLikeWrittenNumber("1,234,567.5 €"));
   CHECK_FALSE(LooksLikeWrittenNumber("1,22,3"));
 }
