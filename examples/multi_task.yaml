@@ -5,14 +5,15 @@ data:
 features:
   - columns: [price]
     transforms: [log1p]
-  - columns: [user]
-    embedding: {rows: 300, dim: 16}
+  - columns: [history]
+    separator: " "
+    embedding: {rows: 200, dim: 16, table: item, pooling: mean}
   - columns: [item]
     embedding: {rows: 200, dim: 16}
 model:
   graph:
     blocks:
-      - {name: match, inputs: [user, item], factorization_machine: {elementwise: true}}
+      - {name: match, inputs: [history, item], factorization_machine: {elementwise: true}}
       - {name: normal, inputs: [sparse, match], layer_norm: {}}
       - {name: shared, inputs: [normal, price], concat: {}}
       - {name: expert_1, inputs: [shared], mlp: {widths: [32]}}

@@ -104,8 +104,7 @@ std::shared_ptr<const Architecture> ArchitectureOf(const v1::ModelSpec& model,
     case v1::ModelSpec::kGraph:
       return GraphOf(model, dense, tables, ModelHeadsOf(schema));
     case v1::ModelSpec::kExported:
-      return NewExportedArchitecture(model.exported().file(), tables, std::move(dense),
-                                     ModelHeadsOf(schema));
+      return NewExportedArchitecture(model.exported().file(), tables, dense, ModelHeadsOf(schema));
     default:
       return NewDlrm(tables, ShapeOf(schema, model));
   }

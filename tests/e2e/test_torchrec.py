@@ -54,7 +54,7 @@ def assert_predicts(fixture, output, torchrec_logits, folder):
     tessera("predict", output.export.parent, fixture.samples, "--to", folder / "scores.csv")
     scores, samples = read_scores(folder / "scores.csv"), read_tsv(fixture.samples, fixture.job)
     exact, rounded = (
-        Trainer(fixture.job, output.weights, dtype).logits(samples)
+        Trainer(fixture.job, output.weights, dtype).logits(samples).flatten()
         for dtype in (torch.float64, torch.float32)
     )
     deviation = compare.compare_scores(scores, exact, rounded)

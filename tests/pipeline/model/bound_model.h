@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "pipeline/comm/communicator.h"
 #include "pipeline/model/model.h"
 #include "tests/pipeline/train/lazy_device.h"
 
@@ -14,7 +15,8 @@ namespace tessera {
 using NamedValues = std::map<std::string, std::vector<float>>;
 
 struct PassResult {
-  std::vector<float> logits;
+  std::vector<float> logits;  // [rows, heads]
+  float loss = 0;
   std::vector<float> pooled_gradient;
   NamedValues gradients;  // The parts that this rank holds.
 
@@ -34,7 +36,7 @@ class BoundModel {
 
   explicit BoundModel(const Architecture& architecture, const BindOptions& options = {});
 
-  // Forward and backward, on a batch that is a function of the seed.
+  // Scores and trains, on a batch that is a function of the seed. It is the whole global batch.
   PassResult Run(uint64_t seed, int64_t rows = kMaxRows);
   // The parts that this rank holds.
   NamedValues Values() const;
@@ -44,14 +46,17 @@ class BoundModel {
 
  private:
   Scope scope(Dtype operand_dtype = Dtype::kFp32) {
-    return {device_, parameters_, kMaxRows, operand_dtype};
+    return {device_, parameters_, kMaxRows, operand_dtype, /*seed=*/5, kMaxRows, world_.get()};
   }
 
   LazyDevice device_{LazyDevice::Options()};
+  std::unique_ptr<Communicator> world_ = NewSoloCommunicator();
   Parameters parameters_;
   std::unique_ptr<Model> model_;
   int64_t dense_columns_;
+  int64_t heads_;
   int64_t pooled_columns_;
+  std::vector<int64_t> max_lengths_;  // Of each sequence.
 };
 
 }  // namespace tessera

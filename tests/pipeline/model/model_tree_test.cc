@@ -27,6 +27,15 @@ using google::protobuf::util::MessageDifferencer;
 
 constexpr const char* kDlrm = "model {dlrm {bottom: [5, 4] top: [3, 1]}}";
 constexpr const char* kDcn = "model {dcn_v2 {bottom: [4] cross_layers: 2 rank: 3 top: [3, 1]}}";
+constexpr const char* kDeepFm = "model {deepfm {hidden: 5 deep: 3}}";
+constexpr const char* kTowers = R"(model {two_tower {
+  query {inputs: ["dense", "pair", "t1..t2"] widths: [5, 8]}
+  item {inputs: ["city", "size", "items"] widths: [8]} item_id: "items"}})";
+constexpr const char* kGraph = R"(model {graph {
+  blocks {name: "top" inputs: ["sum", "dots", "dense"] mlp {widths: [3]}}
+  blocks {name: "dots" inputs: "sparse" dot_interaction {}}
+  blocks {name: "sum" inputs: ["t1", "city"] add {}}
+  heads {input: "top"} heads {input: "dots" label: "z" loss: SQUARED_ERROR weight: 0.5}}})";
 
 // It has every kind of transform.
 constexpr const char* kInputs = R"(
@@ -61,7 +70,7 @@ v1::StoredModule& FirstOfType(v1::ModuleTree& tree, const std::string& type) {
 }
 
 TEST_CASE("a round trip gives the same tree, the same inputs and the same outputs") {
-  const v1::JobSpec job = JobOf(GENERATE(kDlrm, kDcn));
+  const v1::JobSpec job = JobOf(GENERATE(kDlrm, kDcn, kDeepFm, kTowers, kGraph));
   const auto tree = ModelTreeOf(job);
   const v1::ModuleTree stored = SerializeModel(*tree);
   const auto rebuilt = RebuildModel(stored);
@@ -109,6 +118,17 @@ TEST_CASE("the keys are TorchRec's, and the collection hides its tables") {
     CHECK((step.action == WalkStep::Action::kHidden) ==
           (step.path.find(".embedding_bags") != std::string::npos));
   }
+}
+
+TEST_CASE("a keyed table stays keyed, but its optimizer is no part of the tree") {
+  const v1::JobSpec job = JobOf("model {dlrm {top: [3, 1]}}", R"(features {columns: "a" embedding {
+      rows: 5 dim: 4 keyed {admit_after: 3 evict: false} optimizer {sgd {}}}})");
+  const auto rebuilt = RebuildModel(SerializeModel(*ModelTreeOf(job)));
+  const v1::EmbeddingSpec embedding = rebuilt->Inputs().features(0).embedding();
+  CHECK(embedding.keyed().admit_after() == 3);
+  CHECK((embedding.keyed().has_evict() && !embedding.keyed().evict()));
+  CHECK(!embedding.has_optimizer());
+  CHECK(rebuilt->architecture()->dense_features() == 0);
 }
 
 TEST_CASE("sharding is no part of the tree") {
@@ -213,9 +233,10 @@ void Spoil(v1::ModuleTree& tree, std::mt19937& random) {
 }
 
 TEST_CASE("a tree with random faults is either refused, or runs") {
-  const v1::ModuleTree whole = SerializeModel(*ModelTreeOf(JobOf(GENERATE(kDlrm, kDcn))));
+  const v1::ModuleTree whole =
+      SerializeModel(*ModelTreeOf(JobOf(GENERATE(kDlrm, kDcn, kDeepFm, kTowers, kGraph))));
   int refused = 0;
-  for (int seed = 0; seed < 1000; ++seed) {
+  for (int seed = 0; seed < 400; ++seed) {
     CAPTURE(seed);
     std::mt19937 random(seed);
     v1::ModuleTree stored = whole;
@@ -227,7 +248,7 @@ TEST_CASE("a tree with random faults is either refused, or runs") {
       ++refused;
     }
   }
-  CHECK(refused > 500);
+  CHECK(refused > 200);
 }
 
 }  // namespace
