@@ -41,7 +41,10 @@ def test_a_small_checkpoint_benchmark_measures_everything_and_cleans_up(tmp_path
     assert report["changed_share"] == pytest.approx(0.01, rel=0.15)
     for name in ("first", "later", "at_stop"):
         assert result[name]["bytes"] == pytest.approx(30e6, rel=0.01)
+    for name in ("first", "later"):
         assert 0 < result[name]["pause_seconds"] <= result[name]["seconds"]
+    # At a stop, the job also waits while older checkpoints are removed.
+    assert 0 < result["at_stop"]["seconds"] <= result["at_stop"]["pause_seconds"]
     assert 0.01 < result["increment"]["bytes"] / 30e6 < 0.03
     assert result["restore_seconds"] > 0
     assert not list(scratch.iterdir())
