@@ -14,9 +14,9 @@ namespace tessera {
 namespace {
 
 constexpr int64_t kMaxOpenFiles = 64;
-constexpr int64_t kRunBytes = kMaxChecksumBlockBytes;
-// With two reads under way, the disk has work while one of them is being checked.
-constexpr size_t kRunsAhead = 2;
+// Few and short enough that what has been checked is still in the cache when it is copied.
+constexpr int64_t kRunBytes = int64_t{2} << 20;
+constexpr size_t kRunsAhead = 1;
 // Less is not worth a thread.
 constexpr int64_t kReadAheadFromBytes = int64_t{1} << 20;
 
@@ -149,7 +149,9 @@ void CheckpointBlocks::CheckHeaderOnce(int32_t part) {
 
 std::shared_ptr<const PageBuffer> CheckpointBlocks::BorrowBuffer() {
   std::unique_lock lock(mutex_);
-  if (spare_buffers_.empty()) spare_buffers_.push_back(std::make_unique<PageBuffer>(kRunBytes));
+  if (spare_buffers_.empty()) {
+    spare_buffers_.push_back(std::make_unique<PageBuffer>(kMaxChecksumBlockBytes));
+  }
   const PageBuffer* borrowed = spare_buffers_.back().release();
   spare_buffers_.pop_back();
   lock.unlock();

@@ -2,8 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <memory>
-#include <new>
 #include <span>
 
 namespace tessera {
@@ -13,16 +13,13 @@ class PageBuffer {
  public:
   static constexpr int64_t kPageBytes = 4096;
 
-  explicit PageBuffer(int64_t size)
-      : size_(size), data_(static_cast<std::byte*>(::operator new(size, kAlignment))) {}
+  explicit PageBuffer(int64_t size);
 
   std::span<std::byte> bytes() const { return {data_.get(), size_}; }
 
  private:
-  static constexpr std::align_val_t kAlignment{kPageBytes};
-
   struct Free {
-    void operator()(std::byte* data) const { ::operator delete(data, kAlignment); }
+    void operator()(std::byte* data) const { std::free(data); }
   };
 
   size_t size_;

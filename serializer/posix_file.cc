@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <future>
 #include <string>
@@ -17,7 +18,8 @@ namespace tessera {
 namespace {
 
 constexpr int64_t kPage = PageBuffer::kPageBytes;
-constexpr int64_t kWriteBytes = int64_t{4} << 20;
+constexpr int64_t kWriteBytes = int64_t{8} << 20;
+constexpr size_t kWriteBuffers = 4;
 // Bounds what waits in any cache, and so how long a call blocks: other ranks wait with a deadline.
 constexpr int64_t kSyncEveryBytes = int64_t{256} << 20;
 
@@ -92,19 +94,20 @@ class PosixReader final : public RandomAccessFile {
   int64_t size_ = 0;
 };
 
-// The caller fills one buffer while a thread writes the other.
+// The caller fills one buffer while threads write the others, so that the disk never waits.
 class PosixWriter final : public AppendOnlyFile {
  public:
   explicit PosixWriter(std::filesystem::path path)
       : path_(std::move(path)),
         descriptor_(open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
     if (descriptor_.get() < 0) FailOnPath("create", path_);
+    SetDirect(descriptor_.get(), true);
   }
 
   void Append(std::span<const std::byte> bytes) override {
     while (!bytes.empty()) {
       const int64_t count = std::min(std::ssize(bytes), kWriteBytes - filled_);
-      std::memcpy(filling_.bytes().data() + filled_, bytes.data(), count);
+      std::memcpy(filling().bytes().data() + filled_, bytes.data(), count);
       filled_ += count;
       bytes = bytes.subspan(count);
       if (filled_ == kWriteBytes) HandOver();
@@ -113,28 +116,39 @@ class PosixWriter final : public AppendOnlyFile {
 
   // The buffer keeps what it has, so that later writes still begin at a page.
   void Sync() override {
-    AwaitWrite();
+    for (const Lane& lane : lanes_) {
+      lane.AwaitWrite();
+    }
     SetDirect(descriptor_.get(), false);
-    Write(filling_offset_, filling_.bytes().first(filled_));
+    Write(filling_offset_, filling().bytes().first(filled_));
+    SetDirect(descriptor_.get(), true);
     if (fsync(descriptor_.get()) != 0) FailOnPath("sync", path_);
   }
 
  private:
-  // Once a write has failed, it throws every time.
-  void AwaitWrite() const {
-    if (write_.valid()) write_.get();
-  }
+  struct Lane : PageBuffer {
+    Lane() : PageBuffer(kWriteBytes) {}
+
+    // Once its write has failed, it throws every time.
+    void AwaitWrite() const {
+      if (write.valid()) write.get();
+    }
+
+    std::shared_future<void> write;
+  };
+
+  Lane& filling() { return lanes_[filling_offset_ / kWriteBytes % kWriteBuffers]; }
 
   void HandOver() {
-    AwaitWrite();
-    std::swap(filling_, writing_);
-    write_ = std::async(std::launch::async, &PosixWriter::WriteBuffer, this, filling_offset_);
+    filling().AwaitWrite();
+    filling().write = std::async(std::launch::async, &PosixWriter::WriteBuffer, this,
+                                 filling_offset_, filling().bytes());
     filling_offset_ += std::exchange(filled_, 0);
+    filling().AwaitWrite();
   }
 
-  void WriteBuffer(int64_t offset) const {
-    SetDirect(descriptor_.get(), true);
-    Write(offset, writing_.bytes());
+  void WriteBuffer(int64_t offset, std::span<const std::byte> bytes) const {
+    Write(offset, bytes);
     if ((offset + kWriteBytes) % kSyncEveryBytes != 0) return;
     if (fdatasync(descriptor_.get()) != 0) FailOnPath("sync", path_);
     posix_fadvise(descriptor_.get(), 0, 0, POSIX_FADV_DONTNEED);
@@ -152,13 +166,11 @@ class PosixWriter final : public AppendOnlyFile {
   }
 
   std::filesystem::path path_;
-  PageBuffer filling_{kWriteBytes};
-  PageBuffer writing_{kWriteBytes};
   PosixDescriptor descriptor_;
   int64_t filling_offset_ = 0;
   int64_t filled_ = 0;
-  // Last, since destroying it waits for the thread that uses the others.
-  std::shared_future<void> write_;
+  // Last, since destroying it waits for the threads that use the others.
+  std::array<Lane, kWriteBuffers> lanes_;
 };
 
 }  // namespace

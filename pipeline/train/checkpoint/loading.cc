@@ -10,7 +10,7 @@
 namespace tessera {
 namespace {
 
-constexpr int64_t kPortionBytes = 32 << 20;
+constexpr int64_t kPortionBytes = 64 << 20;
 // Enough to keep a disk busy while others check what they have read.
 constexpr size_t kThreads = 4;
 constexpr size_t kMaxReasonBytes = 1000;
