@@ -119,19 +119,20 @@ def run_round(spec: dict[str, Any], workers: int, state_bytes: int, folder: Path
 def figures_of(result: Round) -> dict[str, tuple[float, float | None]]:
     """Each row's seconds, and their ratio to the yardstick that its name gives."""
     size, speeds = result.later.bytes, result.machine
-    write, read, copy = (
-        size / speed for speed in (speeds.disk_write, speeds.disk_read, speeds.plain_copy)
+    write, read, load, copy = (
+        size / speed
+        for speed in (speeds.disk_write, speeds.disk_read, speeds.disk_load, speeds.plain_copy)
     )
+    restore = result.restore_seconds
     saves = {"behind training": result.later.seconds, "at a stop": result.at_stop.seconds}
     pauses = {"first": result.first.pause_seconds, "later": result.later.pause_seconds}
     return {
         "Disk: write and fsync": (write, None),
         **{f"Save, {name}: share of that speed": (s, write / s) for name, s in saves.items()},
-        "Disk: cold read": (read, None),
-        "Cold restore: share of that speed": (
-            result.restore_seconds,
-            read / result.restore_seconds,
-        ),
+        "Disk: cold read into one block": (read, None),
+        "Cold restore: share of that read": (restore, read / restore),
+        "Disk: cold read into fresh memory": (load, None),
+        "Cold restore: share of that load": (restore, load / restore),
         "Copy on all cores": (size / speeds.copy_on_all_cores, None),
         "Plain copy": (copy, None),
         **{f"Pause, {name}: times that copy": (s, s / copy) for name, s in pauses.items()},

@@ -1,10 +1,12 @@
 """What this machine's disk and memory can do, as yardsticks for checkpoints."""
 
+import contextlib
 import errno
 import mmap
 import os
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +15,7 @@ import torch
 
 BLOCK_BYTES = 16 << 20
 COPIES = 3
+LOAD_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class Yardsticks:
 
     disk_write: float
     disk_read: float
+    # Into memory that holds the whole file, and that was never touched.
+    disk_load: float
     plain_copy: float
     copy_on_all_cores: float
 
@@ -39,11 +44,19 @@ def _seconds(action: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def _write_and_read(path: Path, size: int, flags: int) -> tuple[float, float]:
+def _fresh_memory(size: int) -> mmap.mmap:
+    """A mapping is aligned as direct I/O needs it, and that is fastest on huge pages."""
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory
+
+
+def _write_and_read(path: Path, size: int, flags: int) -> tuple[float, ...]:
     blocks = -(-size // BLOCK_BYTES)
-    # A mapping is aligned as direct I/O needs it.
-    block = mmap.mmap(-1, BLOCK_BYTES)
+    block = _fresh_memory(BLOCK_BYTES)
     block.write(os.urandom(BLOCK_BYTES))
+    target = memoryview(_fresh_memory(blocks * BLOCK_BYTES))
 
     def open_raw(name: str, mode: int) -> int:
         return os.open(name, mode | flags, 0o600)
@@ -60,22 +73,36 @@ def _write_and_read(path: Path, size: int, flags: int) -> tuple[float, float]:
             while file.readinto(block):
                 pass
 
-    try:
-        writing = _seconds(write)
+    def load() -> None:
+        with (
+            open(path, "rb", buffering=0, opener=open_raw) as file,
+            ThreadPoolExecutor(LOAD_THREADS) as threads,
+        ):
+
+            def load_block(at: int) -> int:
+                return os.preadv(file.fileno(), [target[at : at + BLOCK_BYTES]], at)
+
+            list(threads.map(load_block, range(0, len(target), BLOCK_BYTES)))
+
+    def cold_speed(action: Callable[[], None]) -> float:
+        speed = len(target) / _seconds(action)
         evict([path])
-        return blocks * BLOCK_BYTES / writing, blocks * BLOCK_BYTES / _seconds(read)
+        return speed
+
+    try:
+        return tuple(cold_speed(action) for action in (write, read, load))
     finally:
         path.unlink(missing_ok=True)
 
 
-def _disk(folder: Path, size: int) -> tuple[float, float]:
+def _disk(folder: Path, size: int) -> tuple[float, ...]:
     speeds = [_write_and_read(folder / "buffered", size, 0)]
     try:
         speeds.append(_write_and_read(folder / "direct", size, os.O_DIRECT))
     except OSError as error:
         if error.errno != errno.EINVAL:  # How a file system says that it has no direct I/O.
             raise
-    return max(write for write, _ in speeds), max(read for _, read in speeds)
+    return tuple(map(max, zip(*speeds, strict=True)))
 
 
 def _copies(size: int) -> tuple[float, float]:
