@@ -10,7 +10,9 @@ sanitize_with() {
   shift
   if [[ $sanitizer == thread ]]; then
     # Every call passes between threads through gRPC's own locks, which TSan cannot see.
-    unjudged=$(bazel query "kind(cc_test, rdeps(set($*), @base//:grpc))") || return
+    # A plain query would load toolchains that need the network.
+    unjudged=$(bazel cquery --config=thread "kind(cc_test, rdeps(set($*), @base//:grpc))" |
+      cut -d' ' -f1) || return
     if [[ $unjudged ]]; then printf 'TSan cannot judge these tests:\n%s\n' "$unjudged" >&2; fi
   fi
   # shellcheck disable=SC2086 # One label on each line.
