@@ -46,7 +46,7 @@ class Kernels {
   // The backward pass, fused with the optimizer: sums the weighted gradients of all occurrences of
   // each row, and updates the row once, by its tile's entry of `steps`. Other rows and their state
   // stay as they are. A replicated tile is not updated, though it too needs an entry: its sums and
-  // marks go to its `gradient`.
+  // marks overwrite their places in its `gradient`.
   //
   // Element (r, c) of a half table is stored with RoundStochastic and the bits
   // RandomBits(DeriveKey(DeriveKey(~table_key, step), r), c).

@@ -1,6 +1,6 @@
-# A torch.nn.Module of your own, on the logs of ../shop_logs.py. In this folder:
+# A torch.nn.Module of your own, on the logs of ../daily_logs.py. In this folder:
 #
-#   python ../shop_logs.py logs
+#   python ../daily_logs.py logs
 #   PYTHONPATH=../../python python ranker.py
 #   tessera train job.yaml --workers 2 --out out
 data:

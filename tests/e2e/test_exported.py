@@ -220,7 +220,7 @@ def test_the_example_learns(pool, tmp_path, monkeypatch):
     folder.mkdir()
     for name in ("job.yaml", "ranker.py"):
         shutil.copy(ROOT / "examples/exported" / name, folder)
-    runpy.run_path(str(ROOT / "examples/shop_logs.py"))["write_logs"](folder / "logs")
+    runpy.run_path(str(ROOT / "examples/daily_logs.py"))["write_logs"](folder / "logs")
     main = runpy.run_path(str(folder / "ranker.py"))["main"]
     monkeypatch.setattr("sys.argv", ["ranker.py"])
     main()

@@ -1,4 +1,4 @@
-"""Writes the made-up logs that docs/guide.md works on: `python shop_logs.py DIR`.
+"""Writes the made-up logs that docs/guide.md works on: `python daily_logs.py DIR`.
 
 They lie as Spark leaves them, in a folder for each day, with new users arriving every day.
 """
