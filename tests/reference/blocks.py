@@ -86,7 +86,7 @@ class FactorizationMachine(nn.Module):
         self._elementwise = elementwise
 
     def forward(self, x: Tensor) -> Tensor:
-        fields = x.unflatten(1, (-1, self._width))
+        fields = torch.unflatten(x, 1, (-1, self._width))
         pairs = (fields.sum(1).square() - fields.square().sum(1)) / 2
         result: Tensor = pairs if self._elementwise else pairs.sum(1, keepdim=True)
         return result

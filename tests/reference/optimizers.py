@@ -92,11 +92,12 @@ class SliceUpdate:
             square = square.mean(dim=1, keepdim=True)
         if "sum" in self.state:
             self.state["sum"][rows] += square
-            return gradient / ((self.state["sum"][rows] / self.moment_scale).sqrt() + eps)
+            return gradient.div((self.state["sum"][rows] / self.moment_scale).sqrt() + eps)
         first, second = self.state["exp_avg"], self.state["exp_avg_sq"]
         first[rows] = beta1 * first[rows] + (1 - beta1) * gradient
         second[rows] = beta2 * second[rows] + (1 - beta2) * square
-        return first[rows] / (1 - beta1**count) / ((second[rows] / (1 - beta2**count)).sqrt() + eps)
+        root = (second[rows] / (1 - beta2**count)).sqrt()
+        return first[rows].div(1 - beta1**count).div(root + eps)
 
 
 class TableUpdate:

@@ -72,5 +72,5 @@ def load(path: Path, device: torch.device | str = "cpu") -> dict[str, torch.Tens
     tensors = {}
     for name, entry in header.items():
         tensors[name] = torch.empty(entry["shape"], dtype=DTYPES[entry["dtype"]], device=device)
-        read_into(path, name, torch.atleast_1d(tensors[name]))
+        read_into(path, name, tensors[name].view(entry["shape"] or [1]))
     return tensors
