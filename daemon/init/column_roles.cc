@@ -59,7 +59,8 @@ std::optional<std::string> WhyUnreadable(const SurveyedColumn& column) {
     return "a job file cannot hold its name";
   }
   if (column.type == SurveyedColumn::Type::kUnusable) return "it " + column.why_unusable;
-  if (column.texts.empty()) return "it is empty";
+  const auto is_missing = [](double number) { return std::isnan(number); };
+  if (std::ranges::all_of(column.numbers, is_missing)) return "it is empty";
   if (column.type == SurveyedColumn::Type::kText && !std::ranges::all_of(column.texts, IsUtf8)) {
     return "its text is not UTF-8; save the file in that encoding";
   }
@@ -121,6 +122,9 @@ class RoleChooser {
       return List("");
     }
     if (number_share_ == 1 && !sorted_.empty()) return OfNumbers();
+    if (column_.type == SurveyedColumn::Type::kFloat && number_share_ < kNearlyAll) {
+      return LeftOut("over 1% of its numbers are infinite");
+    }
     if (number_share_ < kNearlyAll && !context_.is_wanted &&
         ShareOf(column_.texts, LooksLikeWrittenNumber) >= kNearlyAll) {
       return LeftOut(
@@ -208,9 +212,6 @@ class RoleChooser {
   ColumnRole List(const std::string& separator) const {
     const int64_t longest = LongestList(column_, separator);
     std::string reason = fmt::format("lists of up to {}", longest);
-    if (!separator.empty() && column_.texts.front().starts_with('[')) {
-      reason += ", whose brackets stay part of the first and the last id";
-    }
     ColumnRole role = Sparse(Kind::kList, CountValues(column_, separator), std::move(reason));
     role.separator = separator;
     role.longest_list = longest;

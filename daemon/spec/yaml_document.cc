@@ -246,6 +246,11 @@ YAML::Node LoadYamlDocument(const std::string& path) {
   CheckValueCount(bytes, path);
   // The parser decodes UTF-16 by itself.
   const bool is_utf16 = bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF");
+  if (is_utf16) {
+    std::string narrow = bytes.substr(2);
+    std::erase(narrow, '\0');
+    CheckBareBars(WithUnixLineEnds(narrow), path);
+  }
   const YAML::Node document = Parse(is_utf16 ? bytes : CheckedUtf8(bytes, path), path);
   if (document.IsNull()) {
     throw ErrorAtLine(path, 0, "it holds no job. `tessera init DATA --label COLUMN` prints one.");

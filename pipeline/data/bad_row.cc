@@ -64,12 +64,15 @@ Explanation Explain(const BadRow& bad) {
                           bad.found),
               "Set data.text.na_ids to missing or text"};
     case Fault::kRoundedId:
-      return {
-          fmt::format("the id {} seems to have lost its last digits in a spreadsheet", bad.found),
-          "Export the column as text, put the id in quotes if it is right"};
+      return {fmt::format("the id {} seems to have lost its last digits in a float", bad.found),
+              "Export the column as text, put the id in quotes if it is right"};
     case Fault::kTooLarge:
       return {fmt::format("{} is too large for a 32-bit float", bad.found),
               "Add the log1p transform"};
+    case Fault::kInexactId:
+      return {
+          fmt::format("the id {} is too large for its column of floats to hold exactly", bad.found),
+          "Store the ids as integers or text"};
     case Fault::kNotAnId:
       return {fmt::format("the id {} is not a 64-bit whole number", bad.found),
               "Add the hash transform, set the feature's separator if the cell is a list"};

@@ -124,7 +124,8 @@ std::string_view IdText(std::floating_point auto id, Digits& digits) {
 template <typename Id>
 int64_t TokenCode(Id id, int64_t table_rows) {
   if constexpr (std::floating_point<Id>) {
-    if (std::isinf(id)) {
+    // Beyond this, several whole numbers round to one float.
+    if (std::abs(id) > static_cast<Id>(int64_t{1} << std::numeric_limits<Id>::digits)) {
       return kNotAnId;
     }
   }
@@ -205,9 +206,11 @@ void SplitText(Cells& cells, std::string_view separator) {
   for (size_t row = 0; row < cells.rows; ++row) {
     for (size_t item = cells.FirstItem(row); item < cells.FirstItem(row + 1); ++item) {
       const int64_t index = cells.ValueIndex(item);
-      if (index != Cells::kNull && !(*texts)[index].empty()) {
-        AppendParts((*texts)[index], separator, parts);
-      }
+      if (index == Cells::kNull) continue;
+      std::string_view text = (*texts)[index];
+      // As Python writes a list.
+      if (text.ends_with(']') && text.rfind('[') == 0) text = text.substr(1, text.size() - 2);
+      if (!text.empty()) AppendParts(text, separator, parts);
     }
     offsets[row + 1] = parts.size();
   }

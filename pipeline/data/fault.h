@@ -22,6 +22,7 @@ enum class Fault : uint8_t {
   kNotUtf8,
   kIdOrMissing,
   kRoundedId,
+  kInexactId,
   kNotAnId,
   kIdOutOfRange,
   kIdWeight,

@@ -19,6 +19,16 @@ bool IsHidden(const fs::path& path) {
   return name.starts_with('.') || name.starts_with('_');
 }
 
+// Whether a wildcard of the pattern stands for a hidden file or folder.
+bool PassesHidden(const fs::path& pattern, const fs::path& match) {
+  auto written = pattern.begin();
+  for (const fs::path& part : match) {
+    if (written == pattern.end()) break;
+    if (!IsHidden(*written++) && IsHidden(part)) return true;
+  }
+  return IsHidden(match);
+}
+
 void AddFiles(const fs::path& path, std::vector<std::string>& files) {
   if (!fs::is_directory(path)) {
     files.push_back(path);
@@ -44,7 +54,7 @@ void AddMatches(const std::string& pattern, std::vector<std::string>& files) {
     throw std::runtime_error(fmt::format("{}: cannot expand the glob.", pattern));
   }
   for (size_t match = 0; match < matches.gl_pathc; ++match) {
-    if (!IsHidden(matches.gl_pathv[match])) {
+    if (!PassesHidden(pattern, matches.gl_pathv[match])) {
       AddFiles(matches.gl_pathv[match], files);
     }
   }

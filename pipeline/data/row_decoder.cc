@@ -212,7 +212,9 @@ void RowDecoder::CheckBag(const Task& task, const BagCheck& check, size_t row) c
       continue;
     }
     if (code == kNotAnId || misses) {
-      RejectItem(task, row, code == kNotAnId ? Fault::kNotAnId : Fault::kIdOutOfRange, check.column,
+      const bool is_token = recipe_.columns[check.column].kind == CellKind::kToken;
+      const Fault no_id = is_token ? Fault::kInexactId : Fault::kNotAnId;
+      RejectItem(task, row, code == kNotAnId ? no_id : Fault::kIdOutOfRange, check.column,
                  id_cells_, begin + index, check.table_rows);
       return;
     }

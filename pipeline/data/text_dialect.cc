@@ -158,6 +158,10 @@ class DialectFinder {
          start = start.Next()) {
       for (const char delimiter : Delimiters(/*for_header=*/true)) {
         const Row row = RowAt(start.text, delimiter);
+        // Where only the label is sought, a line of its name alone is a title.
+        const bool seeks_one =
+            wanted_.size() == 1 && options_.header.empty() && !recipe_.is_scoring;
+        if (seeks_one && row.size() == 1) continue;
         const size_t count = CountWanted(row);
         if (count > most && (needs_all ? count : 2 * count) >= wanted_.size()) {
           best = {start, delimiter};

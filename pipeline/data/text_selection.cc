@@ -17,10 +17,12 @@ std::string_view WithoutZeroFraction(std::string_view id) {
   return has_one ? id.substr(0, id.size() - 2) : id;
 }
 
-// Like 1.23457E+18.
+// Like 1.23457E+18 or 1e+05.
 bool IsRounded(std::string_view id) {
   constexpr size_t kExponentSize = 4;
-  return id.size() > kExponentSize && id.substr(id.size() - kExponentSize).starts_with("E+") &&
+  if (id.size() <= kExponentSize) return false;
+  const std::string_view exponent = id.substr(id.size() - kExponentSize);
+  return (exponent.starts_with("E+") || exponent.starts_with("e+")) &&
          (ParseWithMark(id, '.') || ParseWithMark(id, ','));
 }
 

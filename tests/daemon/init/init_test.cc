@@ -195,6 +195,12 @@ TEST_CASE("the sample's bad rows are allowed, and said to be there") {
   CHECK_THAT(draft.comments.at("data.max_bad_rows"), ContainsSubstring("In 5 of 4001 rows"));
 }
 
+TEST_CASE("a column of missing values is empty, and a title may be the label's name") {
+  const std::string csv = Csv({{"x", [](const Row& r) { return r.label == 1 ? "\"NA\"" : ""; }}});
+  CHECK_THAT(RoleIn(DraftOf(csv), "x"), ContainsSubstring("it is empty"));
+  CHECK(RoleIn(DraftOf("Y\n\n" + csv), "shop") == "id");
+}
+
 TEST_CASE("a job needs neither numbers nor ids, but some column") {
   const std::string csv = Csv({{"x", [](const Row& r) { return fmt::format("{}.5", r.size); }}});
   CHECK(DraftOf(csv, {.drop = {"x"}}).job.model().dcn_v2().bottom().empty());

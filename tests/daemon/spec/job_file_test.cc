@@ -137,6 +137,8 @@ TEST_CASE("an error names the line, the field and the remedy") {
        R"(job.yaml:5: data.lable: unknown field. Did you mean "label"?)"},
       {Replaced("    embedding", "    separator: |\n    embedding"),
        "job.yaml:10: YAML takes a bare | for the start of a block"},
+      {AsUtf16(Replaced("    embedding", "    separator: |\n    embedding")),
+       "job.yaml:10: YAML takes a bare | for the start of a block"},
       {Replaced("    embedding", "    separator: #\n    embedding"),
        "job.yaml:10: features[1].separator: it is blank. Put the mark in quotes"},
       {Replaced("batch_size", "batchSize"),

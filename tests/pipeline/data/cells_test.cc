@@ -105,9 +105,24 @@ TEST_CASE("Hash writes numbers in decimal") {
         bags("18446744073709551615", "0", "1"));
   CHECK(hashed(arrow::uint32(), "[4294967295, 0, 1]") == bags("4294967295", "0", "1"));
   CHECK(hashed(arrow::int8(), "[-128, 0, 1]") == bags("-128", "0", "1"));
-  CHECK(hashed(arrow::float64(), "[1e19, -0.0, 0.1]") == bags("10000000000000000000", "0", "0.1"));
+  CHECK(hashed(arrow::float64(), "[1e15, -0.0, 0.1]") == bags("1000000000000000", "0", "0.1"));
   CHECK(hashed(arrow::float32(), "[16777216, -2, 0.1]") == bags("16777216", "-2", "0.1"));
   CHECK(hashed(arrow::fixed_size_binary(2), R"(["ab", "cd", "ab"])") == bags("ab", "cd", "ab"));
+}
+
+TEST_CASE("A float that stands for several ids makes a bad row") {
+  for (const auto& type : {arrow::float32(), arrow::float64()}) {
+    const Batch batch = ReadValues(type, "[7, 1e19, -1e17]", Sparse("x", 10, kHash));
+    CHECK(batch.bad_rows == 2);
+    CHECK_THAT(batch.bad_row_samples.at(0),
+               Catch::Matchers::ContainsSubstring("as integers or text"));
+  }
+}
+
+TEST_CASE("A list may stand between brackets") {
+  const Batch batch =
+      ReadValues(arrow::utf8(), R"(["[1, 2]", "[]", "[0]"])", Sparse("x", 3, "separator: ','"));
+  CHECK(BagsOf(batch.sparse[0]) == BagList{{1, 2}, {}, {0}});
 }
 
 TEST_CASE("Transforms apply in order, also to the 0 of an empty cell") {

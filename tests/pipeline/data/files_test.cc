@@ -31,7 +31,8 @@ TEST_CASE("Entries keep their order, and folders and globs are sorted") {
     folder.Write(hidden, OneRow(9));
   }
   const std::string first = folder.Write("z[1].csv", OneRow(0));
-  for (const char* entry : {"parts", "parts/", "parts/*", "parts/day=[12]/?*.csv"}) {
+  for (const char* entry :
+       {"parts", "parts/", "parts/*", "parts/*/", "parts/*/*", "parts/day=[12]/?*.csv"}) {
     CHECK(ReadAll(Open({first, folder.path() / entry}, {Dense("x")})).dense == Floats{0, 1, 2, 3});
   }
 }

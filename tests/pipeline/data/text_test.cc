@@ -96,6 +96,7 @@ TEST_CASE("What could be read in two ways is refused, with the place and the rem
       {"city,price,y\na,1,0\nb,2,1\nTotal,3,1\n", "line 4", "sum up the others"},
       {"y,price,city,\"note\n1,2,a,b\n", "line 1 opens a quote", "whole cell in quotes"},
       {"y,price,city\n1,2,1.23457E+18\n", "line 2", "lost its last digits"},
+      {"y,price,city\n1,2,1.2345678901234568e+18\n", "line 2", "lost its last digits"},
       {"0,1,a\ny,price,city\n1,2,b\n", "line 1 looks like a row", "skip_lines: 1"},
       {"y,Price,PRICE,city\n1,2,3,a\n", R"(column "Price" or column "PRICE")", "Spell it"},
       {"Title\n\ny,prize,city\n1,2,a\n", R"(no column "price")", R"(nearest name is "prize")"},
