@@ -55,6 +55,7 @@ void CheckMemoryFor(int64_t interval, const std::string& job_id, MachineShell& s
     return job.generation() > 0 && present != 0 && (interval == 0 || interval > present);
   });
   if (!needs_more) return;
+  if (bulk.spec->model().has_exported()) roots.CheckInputs(*bulk.spec);
   if (!data) data = SampleWithin(roots, *bulk.spec);
   const std::string shortage = WhyIntervalDoesNotFit(bulk, *data, interval);
   if (shortage.empty()) return;

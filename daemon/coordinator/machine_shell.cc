@@ -41,6 +41,8 @@ JobPlanned PlanWithin(const JobRoots& roots, PlanJob task) {
   try {
     // The coordinator that accepted the job may have had wider roots.
     roots.CheckOutDir(task.out_dir);
+    // The planner reads the module's file.
+    if (task.bulk.spec->model().has_exported()) roots.CheckInputs(*task.bulk.spec);
   } catch (const std::exception& error) {
     return {.job_id = task.job_id, .error = ToMessageText(error.what(), kLongestErrorText)};
   }

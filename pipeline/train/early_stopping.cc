@@ -2,13 +2,15 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <stdexcept>
 
 #include "pipeline/metrics/metric_names.h"
 
 namespace tessera {
 
-EarlyStopping::EarlyStopping(const v1::JobSpec& job) : spec_(job.train().early_stopping()) {
+EarlyStopping::EarlyStopping(const v1::JobSpec& job)
+    : data_(job.data()), spec_(job.train().early_stopping()) {
   for (const MetricName& metric : MetricNamesOf(MetricsConfigOf(job))) {
     if (metric.name == spec_.metric() && metric.better == MetricName::Better::kLower) sign_ = -1;
   }
@@ -18,7 +20,10 @@ EarlyStopping::EarlyStopping(const v1::JobSpec& job) : spec_(job.train().early_s
 void EarlyStopping::Resume(const v1::JobSpec& earlier_job, const v1::BestEvaluation& best) {
   const bool was_exported =
       earlier_job.export_().enabled() && earlier_job.train().early_stopping().export_best();
-  if (best.metric() != spec_.metric() || (exports_best() && !was_exported)) return;
+  const bool measured_alike = best.metric() == spec_.metric() &&
+                              std::ranges::equal(earlier_job.data().eval(), data_.eval()) &&
+                              earlier_job.data().group() == data_.group();
+  if (!measured_alike || (exports_best() && !was_exported)) return;
   best_ = best;
   DecideOnStop();
 }

@@ -12,7 +12,7 @@ namespace tessera {
 // decides alike.
 class EarlyStopping {
  public:
-  // `job` is normalized, and has that field.
+  // `job` is normalized, has that field, and outlives this.
   explicit EarlyStopping(const v1::JobSpec& job);
 
   // Takes up a checkpoint's findings, unless its job watched for something else.
@@ -26,6 +26,7 @@ class EarlyStopping {
  private:
   void DecideOnStop();
 
+  const v1::DataSpec& data_;
   v1::TrainSpec::EarlyStopping spec_;
   double sign_ = 1;  // Of a change that is a gain.
   v1::BestEvaluation best_;

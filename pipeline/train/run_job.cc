@@ -11,6 +11,7 @@
 #include "pipeline/device/cpu_device.h"
 #include "pipeline/train/backend.h"
 #include "pipeline/train/job_config.h"
+#include "pipeline/train/read_roots.h"
 #include "pipeline/train/trainer.h"
 
 namespace tessera {
@@ -71,6 +72,9 @@ std::exception_ptr CurrentFailure(const JobConfig& config) {
 
 v1::Progress RunJob(const v1::Assignment& assignment, const WorkerResources& resources,
                     JobControl& control) {
+  if (assignment.spec().model().has_exported()) {
+    RootsOf(assignment).CheckPath(assignment.spec().model().exported().file());
+  }
   const JobConfig config = ConfigOf(assignment);
   std::unique_ptr<Backend> backend;
   std::optional<RankTrainer> trainer;

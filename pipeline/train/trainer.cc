@@ -12,6 +12,7 @@
 #include "pipeline/data/postproc.h"
 #include "pipeline/metrics/job_metrics.h"
 #include "pipeline/train/checkpoint/start.h"
+#include "pipeline/train/read_roots.h"
 #include "pipeline/train/shared_files.h"
 #include "pipeline/train/weights_file.h"
 #include "proto/job_schema.h"
@@ -90,7 +91,7 @@ Wishes RankTrainer::OwnWishes(Pass pass, int64_t batch) {
 
 Dataset RankTrainer::OpenSplit(Split split) {
   control_.Beat("open data");
-  const AllowedRoots roots({assignment_.read_roots().begin(), assignment_.read_roots().end()});
+  const AllowedRoots roots = RootsOf(assignment_);
   for (const std::string& file : VocabularyFilesOf(job_)) {
     roots.CheckPath(file);
   }
@@ -197,7 +198,7 @@ bool RankTrainer::Train() {
   }
   bool is_done = log_.progress().step() == total_steps || has_stopped_early();
   // The last checkpoint must know whether the last step is the best.
-  if (is_done && AwaitsJudgement()) is_done = Review();
+  if (is_done && !has_stopped_early() && AwaitsJudgement()) is_done = Review();
   is_saved_ = checkpointer_->SaveAtEnd(BeginCheckpoint(loop));
   log_.SetCheckpoints(checkpointer_->progress());
   return is_done;
@@ -244,6 +245,8 @@ void RankTrainer::RequireSaved() const {
 
 void RankTrainer::Export() {
   constexpr char kFolder[] = "export";
+  checkpointer_->Flush();  // The lease is for one thread at a time.
+  log_.SetCheckpoints(checkpointer_->progress());
   log_.SetPhase(v1::Progress::EXPORTING);
   if (lease_ && !assignment_.read_roots().empty()) CheckNotRedirected(assignment_.out_dir());
   const std::filesystem::path scratch =

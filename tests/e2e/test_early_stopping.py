@@ -63,7 +63,9 @@ def test_the_export_is_that_of_the_best_step(pool, tmp_path, held_out_seed):
     for metric, choose in {"auc": max, "log_loss": min}.items():
         step = choose(runs, key=lambda step, metric=metric: runs[step][0][metric])
         settings = watching(metric=metric, patience=0)
-        output = train_to(pool, spec, STEPS, WORKERS, tmp_path / metric, train=settings)
+        # Each evaluation finds a checkpoint being written.
+        saving = changed(spec, checkpoint={"every_steps": 1})
+        output = train_to(pool, saving, STEPS, WORKERS, tmp_path / metric, train=settings)
         assert int(output.job["best"]["step"]) == step
         assert output.export.read_bytes() == runs[step][1]
 

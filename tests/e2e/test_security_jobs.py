@@ -85,6 +85,15 @@ def test_links_globs_and_dots_do_not_get_out_nor_tell_what_is_there(site):
     assert all(OUTSIDE in error for error in absent)
 
 
+def test_an_exported_module_is_confined(site):
+    (site.secret / "module").write_text("any")
+    (site.data / "module").symlink_to(site.secret / "module")
+    job = spec(site.data / "rows.csv") | {
+        "model": {"exported": {"file": str(site.data / "module")}}
+    }
+    assert OUTSIDE in refusal(site, job)
+
+
 def test_the_jobs_folder_is_confined(site):
     (site.runs / "out").symlink_to(site.secret)
     for out in (site.secret, site.data, site.runs / "out", site.runs / ".."):

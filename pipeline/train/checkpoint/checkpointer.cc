@@ -76,7 +76,7 @@ void Checkpointer::Save(const SavePoint& point) {
 
 bool Checkpointer::SaveAtEnd(const SavePoint& point) {
   room_maker_.request_stop();
-  if (AwaitWriter()) Conclude(writer_.get());
+  Flush();
   for (int tries = 0;; ++tries) {
     const int64_t request = AgreeOnRequest();
     // Before the first step there is nothing that starting again would not bring back.
@@ -99,9 +99,13 @@ bool Checkpointer::Poll() {
   return true;
 }
 
+void Checkpointer::Flush() {
+  if (AwaitWriter()) Conclude(writer_.get());
+}
+
 void Checkpointer::Begin(const SavePoint& point, bool may_snapshot) {
   const Clock::time_point began = Clock::now();
-  if (AwaitWriter()) Conclude(writer_.get());
+  Flush();
   control_.Beat("snapshot");
   write_ = {.request = AgreeOnRequest(), .began = began};
   {

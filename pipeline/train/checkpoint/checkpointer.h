@@ -46,6 +46,8 @@ class Checkpointer {
   bool SaveAtEnd(const SavePoint& point);
   // Whether a write has ended, and progress() has changed. Throws what SaveCheckpoint threw.
   bool Poll();
+  // Waits for the write that is under way.
+  void Flush();
 
   const v1::CheckpointProgress& progress() const { return progress_; }
 

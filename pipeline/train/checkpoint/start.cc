@@ -1,13 +1,15 @@
 #include "pipeline/train/checkpoint/start.h"
 
 #include <chrono>
+#include <stdexcept>
 
+#include "pipeline/model/exported/exported_module.h"
 #include "pipeline/model/model_tree.h"
 #include "pipeline/train/checkpoint/input_digests.h"
 #include "pipeline/train/checkpoint/resume.h"
 #include "pipeline/train/checkpoint/warm_start.h"
+#include "pipeline/train/read_roots.h"
 #include "pipeline/train/weights_file.h"
-#include "serializer/allowed_roots.h"
 
 namespace tessera {
 namespace {
@@ -30,7 +32,7 @@ void Initialize(const TrainerParts& parts, const Headway& headway) {
   const v1::Assignment& assignment = parts.assignment;
   const std::string& weights = assignment.spec().init().weights();
   if (weights.empty()) return;
-  AllowedRoots({assignment.read_roots().begin(), assignment.read_roots().end()}).CheckPath(weights);
+  RootsOf(assignment).CheckPath(weights);
   LoadWeights(weights, parts.shard.StateDict(), parts.device, stream, headway);
 }
 
@@ -41,7 +43,11 @@ v1::TrainingRecord DescribeJob(const TrainerParts& parts, const Dataset& train_d
   record.set_job_id(parts.assignment.job_id());
   record.set_generation(parts.assignment.generation());
   *record.mutable_spec() = parts.assignment.spec();
-  *record.mutable_model() = SerializeModel(*ModelTreeOf(record.spec()));
+  const auto tree = ModelTreeOf(record.spec());
+  if (ExportedProgramOf(*tree->architecture()) != ExportedProgramOf(*parts.config.model)) {
+    throw std::runtime_error("model.exported.file changed while the job started. Submit it again.");
+  }
+  *record.mutable_model() = SerializeModel(*tree);
   record.set_train_rows(train_data.rows());
   AtOwnPace(parts, [&](const Headway& headway) {
     if (parts.config.topology.rank != 0) return;

@@ -10,10 +10,10 @@
 #include "pipeline/train/checkpoint/key_state.h"
 #include "pipeline/train/checkpoint/loading.h"
 #include "pipeline/train/checkpoint/table_matcher.h"
+#include "pipeline/train/read_roots.h"
 #include "proto/checkpoint.pb.h"
 #include "proto/message_text.h"
 #include "proto/optimizer_changes.h"
-#include "serializer/allowed_roots.h"
 
 namespace tessera {
 namespace {
@@ -176,7 +176,7 @@ class WarmLoader {
 v1::Origin StartWarm(const TrainerParts& parts) {
   const v1::Assignment& assignment = parts.assignment;
   const std::string& source = assignment.spec().init().checkpoint();
-  const AllowedRoots roots({assignment.read_roots().begin(), assignment.read_roots().end()});
+  const AllowedRoots roots = RootsOf(assignment);
   const auto list = [&] {
     roots.CheckPath(source);
     std::vector<std::filesystem::path> paths = CheckpointsAt(source);
