@@ -18,7 +18,7 @@ namespace tessera {
 namespace {
 
 constexpr int64_t kPage = PageBuffer::kPageBytes;
-constexpr int64_t kWriteBytes = int64_t{8} << 20;
+constexpr int64_t kWriteBytes = int64_t{2} << 20;
 constexpr size_t kWriteBuffers = 4;
 // Bounds what waits in any cache, and so how long a call blocks: other ranks wait with a deadline.
 constexpr int64_t kSyncEveryBytes = int64_t{256} << 20;

@@ -187,7 +187,7 @@ TEST_CASE("a manifest with a good checksum is still not trusted") {
       {R"("step":5,)", R"("step":-5,)", "step is negative"},
       {R"("step":5,)", R"("step":"five",)", "is not valid"},
       {R"("replicas":1)", R"("replicas":0)", "replicas is out of range"},
-      {R"("F32")", R"("I64")", "unknown type"},
+      {R"("F32")", R"("I16")", "unknown type"},
       {R"("name":"bias")", R"("name":"table")", "is there twice"},
       {R"("shape":[8,4])", R"("shape":[8,5])", "cannot have the shape"},
       {R"("shape":[8,4])", R"("shape":[4294967296,4294967296,32])", "cannot have the shape"},

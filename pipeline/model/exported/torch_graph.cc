@@ -137,7 +137,7 @@ class ArgumentBoxer {
 // Returns the results, a list's one by one.
 std::vector<at::Tensor> Dispatch(const TracedCall& call, const Frame& frame) {
   const c10::OperatorHandle handle = OperatorNamed(call.name);
-  torch::jit::Stack stack;
+  std::vector<c10::IValue> stack;
   for (const c10::Argument& parameter : handle.schema().arguments()) {
     stack.push_back(ArgumentBoxer(parameter, frame).Box(call.Argument(parameter.name())));
   }
