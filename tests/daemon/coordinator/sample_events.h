@@ -37,7 +37,10 @@ inline v1::WorkerIdentity LaunchedIdentity(const std::string& launcher, int pid,
 // A job with one table, which is cut as a grid. It is not restarted.
 inline v1::JobSpec SampleSpec(int replicas = 1) {
   v1::JobSpec spec;
-  spec.mutable_model()->mutable_dlrm()->add_top(1);
+  v1::ModelSpec::Dlrm& dlrm = *spec.mutable_model()->mutable_dlrm();
+  dlrm.add_bottom(8);
+  dlrm.add_top(2);
+  dlrm.add_top(1);
   spec.mutable_train()->set_batch_size(8);
   spec.mutable_parallel()->set_replicas(replicas);
   spec.mutable_parallel()->set_sync_interval_batches(1);
