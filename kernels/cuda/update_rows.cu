@@ -146,8 +146,9 @@ __device__ __forceinline__ void UpdateRuns(const TilePlan& plan, const TileView&
   }
 }
 
+// LAMB needs more registers than three blocks leave it.
 template <OptimizerKind kKind>
-__global__ void __launch_bounds__(kBlockSize, 3)
+__global__ void __launch_bounds__(kBlockSize, IsLamb(kKind) ? 2 : 3)
     UpdateRowsKernel(const __grid_constant__ TaskGrid<TilePlan> grid, const TileView* tiles,
                      UpdateArrays arrays, const float* gradients, OptimizerStep step) {
   const auto [plan, thread] = grid.Locate();
