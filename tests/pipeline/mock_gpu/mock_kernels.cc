@@ -11,7 +11,7 @@ namespace {
 
 // Enqueues a CPU kernel with copies of its arguments, as a launch does.
 template <typename Kernel, typename... Arguments>
-void Launch(StreamHandle stream, Kernel kernel, Arguments... arguments) {
+void Launch(StreamHandle stream, Kernel kernel, const Arguments&... arguments) {
   static_cast<CUstream_st*>(stream)->Enqueue(
       [=] { (CpuKernels().*kernel)(arguments..., nullptr); });
 }
