@@ -133,7 +133,8 @@ c10::intrusive_ptr<c10d::Store> OpenStore(const RendezvousOptions& options) {
   store.waitWorkers = false;
   store.timeout = options.timeout;
   if (store.isServer) store.masterListenFd = options.store_socket;
-  return c10::make_intrusive<c10d::TCPStore>(host, store);
+  return c10::make_intrusive<c10d::PrefixStore>(options.attempt,
+                                                c10::make_intrusive<c10d::TCPStore>(host, store));
 }
 
 }  // namespace

@@ -17,6 +17,9 @@ struct RendezvousOptions {
   int store_socket = -1;
   std::string local_address;  // The only address that this rank's groups bind.
   std::chrono::milliseconds timeout{0};
+  // Only ranks that give the same name meet. An address does not tell attempts apart: that of a
+  // rank 0 which never started is offered again, while the other ranks may still be calling it.
+  std::string attempt;
 };
 
 // Where the ranks of one attempt at a job meet: a store of their own, and Gloo groups made over it.

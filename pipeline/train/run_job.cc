@@ -26,7 +26,8 @@ std::unique_ptr<Backend> Connect(const v1::Assignment& assignment, const JobConf
       .store_address = assignment.store_address(),
       .store_socket = resources.store_socket,
       .local_address = resources.address,
-      .timeout = std::chrono::ceil<std::chrono::milliseconds>(timeout)};
+      .timeout = std::chrono::ceil<std::chrono::milliseconds>(timeout),
+      .attempt = fmt::format("{}-{}", assignment.job_id(), assignment.generation())};
   if (resources.device == DeviceKind::kCuda) {
     return std::make_unique<Backend>(rendezvous, config, resources.device_index);
   }

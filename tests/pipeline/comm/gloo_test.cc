@@ -92,6 +92,14 @@ TEST_CASE("a peer that never comes ends the rendezvous at the deadline") {
                     ContainsSubstring("parallel.timeout_seconds"));
 }
 
+TEST_CASE("ranks of two attempts do not meet at one address") {
+  const auto rank = [](RendezvousOptions options) {
+    options.attempt = std::to_string(options.rank);
+    Rendezvous(std::move(options)).NewGroup();
+  };
+  CHECK_THROWS_AS(RunRanks(2, rank, std::chrono::milliseconds(300)), PeerError);
+}
+
 TEST_CASE("an address leads to its interface") {
   CHECK(InterfaceOf("127.0.0.1") == "lo");
   CHECK(InterfaceOf("127.0.0.2") == "lo");

@@ -83,13 +83,12 @@ void TrainingModel::Start(const std::shared_ptr<RankRun>& run) {
   Promise((assignment.rank() == 0) == (run->own_socket == assignment.store_address()),
           "the store is at rank 0");
 
-  Gang& gang = gangs_[assignment.store_address()];
+  Gang& gang = gangs_[assignment.store_address() + "/" + assignment.job_id() + "-" +
+                      std::to_string(assignment.generation())];
   for (const std::shared_ptr<RankRun>& peer : gang.ranks) {
-    Promise(!peer || (peer->assignment.job_id() == assignment.job_id() &&
-                      peer->assignment.generation() == assignment.generation() &&
-                      peer->assignment.plan().SerializeAsString() ==
-                          assignment.plan().SerializeAsString()),
-            "only ranks of one generation and one plan meet");
+    Promise(!peer || peer->assignment.plan().SerializeAsString() ==
+                         assignment.plan().SerializeAsString(),
+            "ranks that meet have one plan");
   }
   gang.ranks.resize(assignment.plan().world_size());
   gang.ranks[assignment.rank()] = run;

@@ -80,7 +80,7 @@ class TrainingModel {
   SimulatedFileSystem files_;
   bool files_may_fail_ = false;
   bool files_are_out_of_reach_ = false;
-  std::map<std::string, Gang> gangs_;  // By the store's address.
+  std::map<std::string, Gang> gangs_;  // By the store's address and the attempt's name.
   std::map<RankKey, std::shared_ptr<RankRun>> started_;
   std::map<std::string, int64_t> lease_holders_;
   std::map<std::pair<std::string, int64_t>, Commit> commits_;
