@@ -128,7 +128,10 @@ void StateMachine::Handle(const WorkerReported& event) {
   const bool was_idle = worker->IsIdle();
   worker->last_heard = now_.uptime;
   if (!status.log_tail().empty()) worker->log_tail = EndOf(status.log_tail());
-  if (status.orders_revision() >= worker->reported_revision) {
+  // Under the same orders a worker goes from running to offering an address, and never back.
+  const bool is_overtaken = status.orders_revision() == worker->reported_revision &&
+                            status.store_address().empty() && !worker->store_address.empty();
+  if (status.orders_revision() >= worker->reported_revision && !is_overtaken) {
     worker->reported_revision = status.orders_revision();
     worker->store_address = status.store_address();
     if (!status.address().empty()) worker->identity.set_address(status.address());

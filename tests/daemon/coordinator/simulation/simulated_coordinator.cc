@@ -11,8 +11,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
+// `root_cause` outlasts a lost message and a late one together.
 constexpr Deadlines kDeadlines = {
-    .silence = 8s, .root_cause = 2s, .stop = 8s, .rejoin = 3s, .reconnect = 2s, .grow = 1s};
+    .silence = 8s, .root_cause = 4s, .stop = 8s, .rejoin = 3s, .reconnect = 2s, .grow = 1s};
 
 }  // namespace
 

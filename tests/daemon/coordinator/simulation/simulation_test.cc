@@ -61,6 +61,14 @@ TEST_CASE("every promise is kept under every seed") {
   }
 }
 
+TEST_CASE("seeds with rare races keep every promise") {
+  Tally tally;
+  for (const uint32_t seed : {10523, 11385, 12809, 16931}) {
+    CAPTURE(seed);
+    CHECK(BrokenBy(seed, {}, tally) == "");  // NOLINT(readability-container-size-empty): shows it.
+  }
+}
+
 TEST_CASE("a seed always gives the same run") {
   Tally one;
   Tally other;
